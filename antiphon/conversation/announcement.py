@@ -1,0 +1,17 @@
+"""Something that the agent says unprompted, once it has the floor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+class Uninterruptible(str):
+    """Words that are spoken exactly, and to their end whatever the caller says."""
+
+
+@dataclass(frozen=True)
+class Announcement:
+    text: str = ""  # exact words; without them the talker speaks, from the history and the cue
+    cue: str = ""
+    interrupts: bool = False  # may cut into the agent's speech, but never the caller's
+    then: Callable[[], None] | None = None  # once it has been heard to its end
+    fleeting: bool = False  # not worth a second try if the caller talks over its start

@@ -1,0 +1,38 @@
+"""The units of sound and time. The engine hears 16 kHz mono, in frames of 32 ms."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+
+RATE = 16_000
+FRAME = 512
+FRAME_S = FRAME / RATE
+
+
+def frames(seconds: float) -> int:
+    return math.ceil(round(seconds / FRAME_S, 6))
+
+
+def silence(count: int) -> Samples:
+    return np.zeros(count, np.float32)
+
+
+def from_pcm16(data: bytes) -> Samples:
+    return np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)
+
+
+def to_pcm16(samples: Samples) -> bytes:
+    return np.clip(samples * 32768, -32768, 32767).astype("<i2").tobytes()
+
+
+@dataclass(frozen=True)
+class Speech:
+    """A synthesised phrase, with the second at which each of its words ends."""
+
+    samples: Samples
+    rate: int
+    word_ends: list[float]

@@ -1,0 +1,39 @@
+"""What was said and heard. It grows only at its end, so a model's cache of it stays valid."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+Role = Literal["system", "user", "assistant", "note"]
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}_{secrets.token_hex(12)}"
+
+
+@dataclass(eq=False)
+class Message:
+    """A `note` is something that the agent knows but nobody said, such as a task's result."""
+
+    role: Role
+    text: str
+    interrupted: bool = False
+    id: str = field(default_factory=lambda: new_id("item"))
+
+
+def dialogue(system: str, messages: Iterable[Message]) -> list[Message]:
+    """A prompt that every chat template accepts: a system message, then user and assistant in turn."""
+    prompt = [Message("system", system)]
+    for message in messages:
+        if not message.text:
+            continue
+        role: Role = "assistant" if message.role == "assistant" else "user"
+        text = f"[{message.text}]" if message.role == "note" else message.text + "…" * message.interrupted
+        if role == "assistant" and len(prompt) == 1:
+            prompt.append(Message("user", "[The call begins.]"))
+        if prompt[-1].role == role:
+            prompt[-1].text += f" {text}"
+        else:
+            prompt.append(Message(role, text))
+    return prompt

@@ -1,0 +1,62 @@
+"""A reply's audio, read out piece by piece, knowing which words have been heard."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from antiphon.conversation.audio import Samples
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    start: int  # in samples, from the start of the reply
+    end: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    samples: Samples
+    phrase: str  # the phrase that starts here, if one does
+    words: list[Word]  # those that now count as heard
+
+
+@dataclass
+class Playout:
+    words: list[Word] = field(default_factory=list)
+    length: int = 0
+    position: int = 0
+    _heard: int = 0
+    _phrases: deque[tuple[str, Samples]] = field(default_factory=deque)
+
+    def add(self, words: list[str], samples: Samples, word_ends: list[int]) -> None:
+        start = self.length
+        for text, offset in zip(words, word_ends, strict=True):
+            end = self.length + min(offset, len(samples))
+            self.words.append(Word(f" {text}" if self.words else text, start, end))
+            start = end
+        self.length += len(samples)
+        self._phrases.append((" ".join(words), samples))
+
+    def read(self, most: int) -> Piece | None:
+        if not self._phrases:
+            return None
+        phrase, samples = self._phrases.popleft()
+        if len(samples) > most:
+            self._phrases.appendleft(("", samples[most:]))
+        self.position += min(most, len(samples))
+        first = self._heard
+        while self._heard < len(self.words) and _is_heard(self.words[self._heard], self.position):
+            self._heard += 1
+        return Piece(samples[:most], phrase, self.words[first : self._heard])
+
+    def heard(self, until: int | None = None) -> str:
+        words = self.words[: self._heard]
+        return "".join(word.text for word in words if until is None or _is_heard(word, until))
+
+    @property
+    def unheard(self) -> str:
+        return "".join(word.text for word in self.words[self._heard :])
+
+
+def _is_heard(word: Word, position: int) -> bool:
+    return (word.start + word.end) / 2 <= position

@@ -1,0 +1,1 @@
+"""Tools, tasks, and the reasoner that works while the talker keeps talking."""

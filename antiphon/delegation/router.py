@@ -1,0 +1,134 @@
+"""Decides whether a turn asks for a tool, without slowing the turns that do not.
+
+A sentence embedding, a few milliseconds, rules out most turns. Wording rules out thanks, refusals and
+mere mentions. Only what is left, and not already plain, is put to the model as a yes or no question.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from antiphon.conversation.history import Message
+from antiphon.delegation import intents
+from antiphon.delegation.tool import Tool
+from antiphon.models.protocols import LLM, Embedder, Vectors
+
+PLAINLY = 0.6  # a request this similar to a tool needs no second opinion
+LIKE_AN_EXAMPLE = 0.7
+RUNNER_UP = 0.12  # tools this close to the best are offered to the reasoner too
+MOST_OFFERED = 4
+# The model's log odds of "Yes" and the similarity make up for each other.
+SIMILARITY_WEIGHT, ENOUGH = 4, 0.3
+CATCH_ALL = 0.3  # stands in for the similarity of a tool that covers too much to resemble any one request
+MOST_CHARACTERS = 600
+
+_RULE = (
+    "You decide whether a function should be called for a request. Answer Yes only if the user wants it done now "
+    "and the function does exactly that. Otherwise answer No."
+)
+_EXAMPLES = (
+    ("send_email: Send an email to someone.", "Could you, um, email Priya that I'm running late?", "Yes"),
+    ("send_email: Send an email to someone.", "Thanks for sending that email.", "No"),
+    ("get_stock_price: Get the current price of a stock.", "Who founded Apple?", "No"),
+    ("area_of_circle: Calculate the area of a circle.", "How big is a circle with a radius of 3?", "Yes"),
+    ("cancel_subscription: Cancel a subscription.", "Don't cancel my subscription.", "No"),
+    ("area_of_circle: Calculate the area of a circle.", "What is the volume of a cube with sides of 2?", "No"),
+    ("find_hotel: Find a hotel room.", "I need somewhere to stay in Porto.", "Yes"),
+    ("find_hotel: Find a hotel room.", "We stayed at a nice hotel in May.", "No"),
+    ("lookup_recipe: Find a recipe for a dish.", "How many calories are in a banana?", "No"),
+    ("get_score: Get the score of a sports match.", "Did the Tigers win last night, and what's the time?", "Yes"),
+)
+_vectors: WeakKeyDictionary[Tool, Vectors] = WeakKeyDictionary()  # its description, then its examples
+
+
+@dataclass
+class Route:
+    wanted: list[Tool] = field(default_factory=list)  # the best for each thing asked
+    offered: list[Tool] = field(default_factory=list)  # those, and their close rivals
+    silent: list[Tool] = field(default_factory=list)  # that may have something to note
+    mentioned: list[Tool] = field(default_factory=list)
+
+
+class Router:
+    def __init__(self, embedder: Embedder, judge: LLM, min_similarity: float) -> None:
+        self._embedder, self._judge, self._least = embedder, judge, min_similarity
+
+    async def warm(self, tools: Sequence[Tool]) -> None:
+        await self._learn(tools)
+        if any(not tool.silent for tool in tools):
+            await self._judge.warm([*_primer(), Message("user", "Function:")])
+
+    async def route(self, text: str, tools: Sequence[Tool]) -> Route:
+        route = Route()
+        text = text[-MOST_CHARACTERS:]
+        if not tools or not (clauses := _clauses(text)):
+            return route
+        await self._learn(tools)
+        spoken = [tool for tool in tools if not tool.silent]
+        for (clause, is_request), vector in zip(
+            clauses.items(), await self._embedder.embed(list(clauses)), strict=True
+        ):
+            scores = {tool: _vectors[tool] @ vector for tool in tools}
+            near = {tool: float(found.max()) for tool, found in scores.items() if found.max() >= self._least}
+            route.mentioned += near
+            if not intents.asks(clause):
+                route.silent += [tool for tool in near if tool.silent and tool not in route.silent]
+            ranked = sorted((tool for tool in spoken if tool in near), key=near.__getitem__, reverse=True)
+            if ranked and ranked[0] in route.wanted:
+                continue
+            by_example = ranked and scores[ranked[0]][1:].max(initial=0) >= LIKE_AN_EXAMPLE
+            if by_example or (ranked and is_request and await self._wants(ranked[0], clause, near[ranked[0]])):
+                route.wanted.append(ranked[0])
+                route.offered += [tool for tool in ranked if near[tool] >= near[ranked[0]] - RUNNER_UP]
+        if not route.wanted and any(clauses.values()):
+            for tool in spoken:
+                if tool.options.catch_all and await self._wants(tool, text, CATCH_ALL):
+                    route.wanted.append(tool)
+        route.offered = list(dict.fromkeys([*route.wanted, *route.offered]))[: max(MOST_OFFERED, len(route.wanted))]
+        return route
+
+    async def _wants(self, tool: Tool, request: str, similarity: float) -> bool:
+        if similarity >= PLAINLY:
+            return True
+        question = _question(f"{tool.name}: {_summary(tool)}", request)
+        yes, no = await self._judge.choose([*_primer(), question], ["Yes", "No"])
+        return math.log(max(yes, 1e-9) / max(no, 1e-9)) + SIMILARITY_WEIGHT * similarity >= ENOUGH
+
+    async def _learn(self, tools: Sequence[Tool]) -> None:
+        for tool in tools:
+            if tool not in _vectors:
+                name = re.sub(r"[_.]+", " ", tool.name)
+                _vectors[tool] = np.asarray(
+                    await self._embedder.embed([f"{name}: {_summary(tool)}", *tool.options.examples])
+                )
+
+
+def _clauses(text: str) -> dict[str, bool]:
+    """The text without what the caller refused, then each of its parts, with whether it is a request."""
+    statements = [part for sentence in intents.sentences(text) for part in re.split(r",? but |, just ", sentence)]
+    statements = [statement for statement in statements if not intents.refuses(statement)]
+    clauses = {" ".join(statements): any(map(intents.requests, statements))} if statements else {}
+    for statement in statements:
+        for part in re.split(r",? (?:and then|and also|and|then) ", statement):
+            if len(part.split()) > 1 and not intents.refuses(part):
+                clauses.setdefault(part, intents.requests(statement))
+    return clauses
+
+
+def _summary(tool: Tool) -> str:
+    return " ".join(tool.spec.description.split("\n\n")[0].split())[:300]
+
+
+def _question(function: str, request: str) -> Message:
+    return Message(
+        "user", f'Function: {function}\nUser: "{request}"\nIs the user asking for exactly what this function does?'
+    )
+
+
+def _primer() -> list[Message]:
+    pairs = [(_question(function, request), Message("assistant", answer)) for function, request, answer in _EXAMPLES]
+    return [Message("system", _RULE), *(message for pair in pairs for message in pair)]

@@ -1,0 +1,96 @@
+"""Generates text one processor step at a time, so that more urgent work gets in between tokens."""
+
+import json
+from collections.abc import AsyncGenerator, Sequence
+from pathlib import Path
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from tokenizers.decoders import DecodeStream
+
+from antiphon.conversation.history import Message
+from antiphon.models.embedded import tool_format
+from antiphon.models.embedded.chat_format import ChatFormat
+from antiphon.models.embedded.network import Logits, Network
+from antiphon.models.graphs import log_softmax, read
+from antiphon.models.processor import Processor, urgent
+from antiphon.models.protocols import ToolCall, ToolSpec
+
+# Tokens per step. A step cannot be interrupted, so work that nobody waits for takes small ones.
+URGENT_STEP, IDLE_STEP = 64, 16
+WARM_LENGTHS = 3
+MOST_CALL_TOKENS = 400
+ENDINGS = (".", "?", "!")
+
+
+class EmbeddedLLM:
+    def __init__(self, folder: Path, processor: Processor, cache_tokens: int) -> None:
+        self._format = ChatFormat(folder)
+        config = json.loads((folder / "config.json").read_bytes())
+        model, release_file = read(folder / "model.xml")
+        self._network = Network(model, config, cache_tokens)
+        for length in range(1, WARM_LENGTHS):  # kernels are compiled for each new length
+            self._network.advance([length] * length, length)
+            release_file()
+        self._processor = processor
+        self._vocabulary = LLTokenizer(str(folder / "tokenizer.json"), config["vocab_size"], self._format.end)
+        self._latest: tuple[list[int], Logits] = ([], np.zeros((0, 0), np.float32))
+
+    async def stream(self, messages: Sequence[Message], max_tokens: int) -> AsyncGenerator[str, None]:
+        tokens = self._format.prompt(messages)
+        text = DecodeStream(skip_special_tokens=True)
+        for _ in range(max_tokens):
+            token = int((await self._logits(tokens))[-1].argmax())
+            if token == self._format.end:
+                return
+            tokens.append(token)
+            yield text.step(self._format.tokenizer, token) or ""
+
+    async def choose(self, messages: Sequence[Message], options: Sequence[str]) -> list[float]:
+        logits = (await self._logits(self._format.prompt(messages)))[-1]
+        odds: list[float] = np.exp(log_softmax(logits[[self._format.encode(option)[0] for option in options]])).tolist()
+        return odds
+
+    async def call_tools(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool
+    ) -> list[ToolCall]:
+        prompt = self._format.prompt(tool_format.with_tools(messages, tools))
+        matcher = await self._processor.run(lambda: LLMatcher(self._vocabulary, tool_format.grammar(tools, required)))
+        tokens: list[int] = []
+        while len(tokens) < MOST_CALL_TOKENS:
+            # What the grammar leaves no choice about is fed in one pass.
+            tokens += (forced := matcher.compute_ff_tokens())
+            matcher.consume_tokens(forced)
+            if matcher.is_error():
+                raise ValueError(f"a tool's schema cannot be followed: {matcher.get_error()}")
+            if matcher.is_accepting():
+                return tool_format.parse(self._format.tokenizer.decode(tokens, skip_special_tokens=False))
+            logits = (await self._logits(prompt + tokens))[-1]
+            allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] > 0
+            tokens.append(int(np.where(allowed, logits, -np.inf).argmax()))
+            matcher.consume_token(tokens[-1])
+        raise ValueError(f"the model's tool calls ran past {MOST_CALL_TOKENS} tokens")
+
+    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
+        tokens = self._format.prompt(tool_format.with_tools(messages, tools) if tools else messages, unfinished=True)
+        if not await self._processor.run(lambda: self._network.holds(tokens)):
+            await self._logits(tokens)
+
+    async def completeness(self, messages: Sequence[Message]) -> float | None:
+        # Read off the same pass that yields the reply's first token, so it costs next to nothing.
+        last = Message("user", messages[-1].text.rstrip(".?!,…-– "))
+        words = self._format.prompt([*messages[:-1], last], unfinished=True)
+        tokens = self._format.prompt(messages)
+        after_last_word = (await self._logits(tokens, fresh=len(tokens) - len(words) + 1))[0]
+        endings = [self._format.end, *(self._format.encode(ending)[0] for ending in ENDINGS)]
+        return float(np.exp(log_softmax(after_last_word)[endings]).sum())
+
+    async def _logits(self, tokens: list[int], fresh: int = 1) -> Logits:
+        if self._latest[0] == tokens and len(self._latest[1]) >= fresh:
+            return self._latest[1][-fresh:]
+        tokens, logits = list(tokens), None
+        while logits is None:
+            step = URGENT_STEP if urgent() else IDLE_STEP
+            logits = await self._processor.run(lambda: self._network.advance(tokens, step, fresh))  # noqa: B023
+        self._latest = (tokens, logits)
+        return logits

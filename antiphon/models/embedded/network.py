@@ -1,0 +1,72 @@
+"""Runs the converted graph: tokens in, the next token's logits out, computing only what is not cached."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+from antiphon.models.embedded.prefix_cache import BLOCK, PrefixCache
+from antiphon.models.graphs import compiled
+
+Logits = NDArray[np.float32]
+
+
+def attention_shape(config: dict[str, Any]) -> tuple[int, int, int]:
+    """Query heads, key heads, and the width of one."""
+    heads = config["num_attention_heads"]
+    return heads, config["num_key_value_heads"], config.get("head_dim") or config["hidden_size"] // heads
+
+
+class Network:
+    def __init__(self, model: ov.Model, config: dict[str, Any], cache_tokens: int) -> None:
+        _, heads, width = attention_shape(config)
+        for node in model.get_ops():
+            if node.get_type_name() == "PagedAttentionExtension":  # saving a graph drops these
+                for part in "kv":
+                    node.get_rt_info()[f"{part}_head_size"] = width
+                    node.get_rt_info()[f"num_{part}_heads"] = heads
+        graph = compiled(model)
+        self._request = graph.create_infer_request()
+        self._pages = []
+        blocks = cache_tokens // BLOCK
+        for port in graph.inputs:
+            if "_cache." in port.any_name:
+                shape = [blocks, *(size.get_length() for size in list(port.partial_shape)[1:])]
+                pages = np.zeros(shape, port.element_type.to_dtype())  # resident only once written
+                self._request.set_tensor(port, ov.Tensor(pages, shared_memory=True))
+                self._pages.append(pages)
+        self._cache = PrefixCache(blocks, self._copy)
+
+    def advance(self, tokens: Sequence[int], most: int, fresh: int = 1) -> Logits | None:
+        """Compute about `most` more tokens. On reaching the end, return what follows each of the last `fresh`."""
+        span = self._cache.extend(tokens, most, fresh)
+        count = span.end - span.start
+        done = span.end == len(tokens)
+        inputs = {
+            "tokens": tokens[span.start : span.end],
+            "positions": range(span.start, span.end),
+            "wanted": range(count - (fresh if done else 1), count),
+            "past_lens": [span.start],
+            "subsequence_begins": [0, count],
+            "block_indices": span.blocks,
+            "block_indices_begins": [0, len(span.blocks)],
+            "max_context_len": span.end,
+        }
+        try:
+            self._request.infer({name: np.array(value, np.int32) for name, value in inputs.items()}, share_outputs=True)
+        except RuntimeError:
+            self._cache.clear()  # it lists tokens that were never written
+            raise
+        return self.output(0)[:, 0] if done else None
+
+    def holds(self, tokens: Sequence[int]) -> bool:
+        return self._cache.holds(tokens)
+
+    def output(self, index: int) -> NDArray[np.float32]:
+        return np.array(self._request.get_output_tensor(index).data)
+
+    def _copy(self, source: int, target: int) -> None:
+        for pages in self._pages:
+            pages[target] = pages[source]

@@ -1,0 +1,83 @@
+"""Turns whatever audio arrives, however unevenly, into a steady beat of 32 ms frames."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from antiphon.conversation.audio import FRAME, FRAME_S, RATE, Samples, silence
+from antiphon.errors import ClientError
+from antiphon.models.protocols import Detector
+from antiphon.server.call.echo import EchoCanceller
+
+SPEECH = 0.5
+# The detector takes up to 200 ms to notice a silence. A frame this far below the recent peak is one.
+DYING_AWAY, PEAK_DECAY = 0.02, 0.98
+LATE_S = 0.03  # after which missing audio counts as silence
+MOST_AHEAD_S, FASTEST = 30, 2  # audio may come this far ahead of twice real time
+BACKLOG = 10 * FRAME
+
+
+@dataclass(frozen=True)
+class Frame:
+    samples: Samples  # short or empty where the client sent nothing
+    voiced: bool
+    level: float
+
+
+class Ears:
+    def __init__(self, detector: Detector, noise_suppression: bool) -> None:
+        self.echo = EchoCanceller(noise_suppression)
+        self.muted = False
+        self.position = 0  # samples taken from the client's audio so far
+        self._detector = detector
+        self._waiting = silence(0)
+        self._arrived = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._last_arrival = self._next_due = self._loop.time()
+        self._ahead_s = self._peak = 0.0
+
+    def hear(self, samples: Samples) -> None:
+        now, seconds = self._loop.time(), len(samples) / RATE
+        ahead_s = max(0, self._ahead_s - (now - self._last_arrival) * FASTEST) + seconds
+        if ahead_s > MOST_AHEAD_S:
+            raise ClientError(
+                "audio_too_fast", f"Audio is arriving more than {MOST_AHEAD_S} s ahead of real time.", 429
+            )
+        self._ahead_s, self._last_arrival = ahead_s, now
+        self._next_due = now + min(seconds, 0.3) + LATE_S
+        self._waiting = np.concatenate(
+            [self._waiting, silence(len(samples)) if self.muted else self.echo.clean(samples)]
+        )
+        self._arrived.set()
+
+    def drain(self) -> list[Frame]:
+        """Everything that has arrived, now."""
+        return [self._take() for _ in range(0, len(self._waiting), FRAME)]
+
+    async def frames(self, deciding: Callable[[], bool]) -> AsyncIterator[Frame]:
+        """A backlog is worked off at once, except that silence passes in real time while a turn is being decided."""
+        while True:
+            if len(self._waiting) >= FRAME:
+                yield self._take()
+                await asyncio.sleep(FRAME_S if len(self._waiting) > BACKLOG and deciding() else 0)
+            elif self._loop.time() >= self._next_due - 1e-3:
+                self._next_due = max(self._next_due, self._loop.time() - 0.5) + FRAME_S
+                yield self._take()
+            else:
+                self._arrived.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(self._next_due):
+                        await self._arrived.wait()
+
+    def _take(self) -> Frame:
+        # Supplied silence is heard by the floor but never by the recogniser: the audio may only be late.
+        samples, self._waiting = self._waiting[:FRAME], self._waiting[FRAME:]
+        self.position += len(samples)
+        samples = samples - samples.mean() if len(samples) else samples
+        frame = samples if len(samples) == FRAME else np.pad(samples, (0, FRAME - len(samples)))
+        level = float(frame.std())
+        self._peak = max(level, self._peak * PEAK_DECAY)
+        return Frame(samples, self._detector(frame) >= SPEECH and level > self._peak * DYING_AWAY, level)

@@ -1,0 +1,60 @@
+"""Removes the agent's own voice from the microphone, on lines where it comes back.
+
+WebRTC's canceller also muffles a caller who has no echo, for seconds at a time. So it always runs, to
+stay converged, but its output is used only while the microphone is seen to correlate with what we played.
+"""
+
+import numpy as np
+from pywebrtc_audio import AudioProcessor
+
+from antiphon.conversation.audio import RATE, Samples, silence
+
+BLOCK = RATE // 100  # what the canceller takes at a time
+WINDOW, REACH = 1280, 8960  # the last 80 ms heard are looked for in the last 640 ms played
+CHECK_EVERY = 3  # blocks
+ALIKE = 0.6
+AUDIBLE = 3e-4
+BELIEF_BLOCKS = 200  # of the agent's speech without a match, after which the line is taken to be clean
+
+
+class EchoCanceller:
+    def __init__(self, noise_suppression: bool) -> None:
+        self._canceller = AudioProcessor(RATE, echo_cancellation=True)
+        self._denoiser = AudioProcessor(RATE, noise_suppression=True) if noise_suppression else None
+        self._unprocessed = self._to_play = silence(0)
+        self._heard, self._played = silence(WINDOW), silence(WINDOW + REACH)
+        self._blocks = self._belief = 0
+
+    def played(self, samples: Samples) -> None:
+        self._to_play = np.concatenate([self._to_play[-RATE // 4 :], samples])
+
+    def clean(self, samples: Samples) -> Samples:
+        samples = np.concatenate([self._unprocessed, samples])
+        whole = len(samples) // BLOCK * BLOCK
+        self._unprocessed = samples[whole:]
+        return np.concatenate([silence(0), *map(self._clean, samples[:whole].reshape(-1, BLOCK))])
+
+    def _clean(self, near: Samples) -> Samples:
+        far = silence(BLOCK)
+        far[: len(self._to_play)], self._to_play = self._to_play[:BLOCK], self._to_play[BLOCK:]
+        self._heard = np.concatenate([self._heard[BLOCK:], near])
+        self._played = np.concatenate([self._played[BLOCK:], far])
+        cancelled = self._canceller.process(near, far)
+        self._blocks += 1
+        if self._played.any():
+            self._belief = max(0, self._belief - bool(far.any()))
+            if self._blocks % CHECK_EVERY == 0 and self._belief < BELIEF_BLOCKS // 2 and self._matches():
+                self._belief = BELIEF_BLOCKS
+            near = cancelled if self._belief else near
+        return self._denoiser.process(near) if self._denoiser else near
+
+    def _matches(self) -> bool:
+        if self._heard.std() < AUDIBLE:
+            return False
+        # Differencing flattens the spectrum, so that two voices of one pitch do not pass for each other.
+        heard, played = np.diff(self._heard), np.diff(self._played)
+        size = len(self._played)
+        products = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj(), size)[:REACH]
+        running = np.cumsum(np.square(played, dtype=np.float64))
+        energies = running[len(heard) :][:REACH] - running[:REACH]
+        return bool((np.abs(products) / np.sqrt((energies + 1e-5) * (heard @ heard))).max() > ALIKE)

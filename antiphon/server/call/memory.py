@@ -1,0 +1,104 @@
+"""What the talker remembers. Its prompt stays short however long the call, so that every turn costs the same.
+
+The prompt holds the latest messages. Older ones move to an archive while nobody speaks, and the switch
+is made only once the shorter prompt is cached. A question brings back the archived lines most like it.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from antiphon.conversation.history import Message, dialogue
+from antiphon.delegation import intents
+from antiphon.models.protocols import LLM, Embedder, Vectors
+
+CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
+KEPT_SHARE = 0.3  # of the budget, after a compaction
+RELEVANT, MOST_RECALLED = 0.42, 2
+MOST_PINNED = 3
+# What the caller says of themselves, or asks to have remembered, may matter without being asked for.
+_WORTH_PINNING = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|remember|don't forget)\b")
+
+
+class Memory:
+    def __init__(
+        self, llm: LLM, embedder: Embedder, system: str, history: Sequence[Message], budget_tokens: int
+    ) -> None:
+        self.system = system
+        self.messages = list(history)
+        self._llm, self._embedder, self._budget = llm, embedder, budget_tokens
+        self._start = 0  # of the messages in the prompt
+        self._pinned: list[str] = []
+        self._archive: dict[str, Vectors] = {}
+
+    @property
+    def agent_said(self) -> str:
+        return next(
+            (message.text for message in reversed(self.messages) if message.role == "assistant" and message.text), ""
+        )
+
+    def prompt(self, *pending: Message) -> list[Message]:
+        # Compaction normally keeps well inside this bound. It holds when a call never falls silent.
+        start = max(self._start, self._fitting(3 * self._budget))
+        return self._prompt(start, self._pinned, pending)
+
+    def remove(self, message: Message) -> None:
+        self._start -= self.messages.index(message) < self._start
+        self.messages.remove(message)
+
+    async def recall(self, text: str) -> list[Message]:
+        """A note of what was said long ago about this question, if anything was."""
+        if not self._archive or not any(map(intents.requests, intents.sentences(text))):
+            return []
+        [vector] = await self._embedder.embed([text])
+        lines = list(self._archive)
+        scores = np.stack(list(self._archive.values())) @ vector
+        shown = " ".join(message.text for message in self.prompt())
+        best = sorted(
+            index for index in np.argsort(-scores)[:MOST_RECALLED] if scores[index] >= max(RELEVANT, scores.max() - 0.1)
+        )
+        found = [lines[index] for index in best if lines[index] not in shown]
+        return [Message("note", f"Earlier in this call: {' '.join(found)}")] if found else []
+
+    async def tidy(self) -> None:
+        """Get ready for the next turn. Safe to cancel."""
+        await self._llm.warm(self.prompt(Message("user", " ")))
+        if self._fitting(self._budget) <= self._start:
+            return
+        start = self._fitting(self._budget * KEPT_SHARE)
+        lines = [line for message in self.messages[self._start : start] for line in _facts(message)]
+        for line in lines:
+            if line not in self._archive:
+                [self._archive[line]] = await self._embedder.embed([line])
+        pinned = list(dict.fromkeys([*self._pinned, *filter(_WORTH_PINNING.search, lines)]))[-MOST_PINNED:]
+        await self._llm.warm(self._prompt(start, pinned, [Message("user", " ")]))
+        self._start, self._pinned = start, pinned
+
+    def _prompt(self, start: int, pinned: Sequence[str], pending: Sequence[Message]) -> list[Message]:
+        earlier = [Message("note", f"Earlier in this call: {' '.join(pinned)}")] if pinned else []
+        return dialogue(self.system, [*earlier, *self.messages[start:], *pending])
+
+    def _fitting(self, tokens: float) -> int:
+        """Where the latest messages that fit begin. The last exchange always does."""
+        start = len(self.messages)
+        while start:
+            tokens -= len(self.messages[start - 1].text) / CHARACTERS_PER_TOKEN + TOKENS_PER_MESSAGE
+            if tokens < 0 and start <= len(self.messages) - 2:
+                break
+            start -= 1
+        return start
+
+
+def _facts(message: Message) -> list[str]:
+    """What the caller stated and what tasks found. The talker's own words are not evidence."""
+    if message.role == "note":
+        return (
+            [] if message.text.startswith(("Earlier in", "Still ", "Tell the", "Now answer")) else [message.text[:400]]
+        )
+    stated = [sentence for sentence in intents.sentences(message.text) if not intents.asks(sentence)]
+    return [
+        f'The caller said: "{sentence[:300]}"'
+        for sentence in stated
+        if message.role == "user" and len(sentence.split()) > 2
+    ]

@@ -1,0 +1,109 @@
+"""One reply being made: text becomes phrases, and phrases audio, just ahead of playout."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import numpy as np
+import soxr
+
+from antiphon.conversation.history import Message
+from antiphon.conversation.phrases import Phrases, ends_clause
+from antiphon.conversation.playout import Playout
+from antiphon.conversation.pronounce import pronounce
+from antiphon.models.processor import due_in
+from antiphon.models.protocols import TTS
+
+HURRY_S = 0.3  # of audio left, below which a phrase is cut short rather than leave a gap
+AHEAD_S = 3.0  # of audio ready, beyond which nothing more is made: the caller may interrupt
+STEP_TIMEOUT_S = 30
+APOLOGY = "Sorry, something went wrong on my side. Could you say that again?"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a reply sounds."""
+
+    tts: TTS
+    rate: int
+    speed: float
+    gain: float
+    pronunciations: Mapping[str, str]
+
+
+class Reply:
+    def __init__(
+        self, text: str | AsyncGenerator[str, None], manner: Manner, mark: Callable[[str], None] = lambda stage: None
+    ) -> None:
+        self.message = Message("assistant", "")
+        self.playout = Playout()
+        self.manner = manner
+        self.failure: Exception | None = None
+        self.opened = asyncio.Event()  # there is something to play, or never will be
+        self.grew = asyncio.Event()
+        self.shrank = asyncio.Event()
+        self.complete = False
+        self._mark = mark
+        self._making = asyncio.create_task(self._make(text))
+
+    @property
+    def ahead_s(self) -> float:
+        return (self.playout.length - self.playout.position) / self.manner.rate
+
+    def cancel(self) -> None:
+        self._making.cancel()
+
+    async def _make(self, text: str | AsyncGenerator[str, None]) -> None:
+        try:
+            await self._speak(text)
+            if not self.playout.words:
+                raise ValueError("the talker answered with nothing")
+        except Exception as error:
+            log.exception("A reply failed")
+            self.failure = error
+            try:
+                await self._speak(APOLOGY)
+            except Exception:
+                log.exception("So did its apology")
+        finally:
+            self.complete = True
+            self.opened.set()
+            self.grew.set()
+
+    async def _speak(self, text: str | AsyncGenerator[str, None]) -> None:
+        phrases = Phrases(drop_filler=not isinstance(text, str))
+        if isinstance(text, str):
+            phrases.add(text)
+        else:
+            async with aclosing(text):
+                while (piece := await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)) is not None:
+                    self._mark("first_token")
+                    phrases.add(piece)
+                    while words := phrases.take(hurry=self.ahead_s < HURRY_S):
+                        await self._add(words, unfinished=not ends_clause(words[-1]))
+                    await self._pace()
+        while words := phrases.take(hurry=False, ended=True):
+            await self._add(words, unfinished=not ends_clause(words[-1]) and not phrases.empty)
+            await self._pace()
+
+    async def _add(self, words: list[str], unfinished: bool) -> None:
+        self._mark("opening_words")
+        manner = self.manner
+        before = [word.text.strip() for word in self.playout.words[-3:]]
+        spoken = pronounce(words, manner.pronunciations, before) if manner.tts.language == "en" else words
+        speech = await asyncio.wait_for(manner.tts.speak(spoken, unfinished, manner.speed), STEP_TIMEOUT_S)
+        samples = soxr.resample(speech.samples, speech.rate, manner.rate) * np.float32(manner.gain)
+        self.playout.add(words, samples, [round(end * manner.rate) for end in speech.word_ends])
+        self._mark("synthesis")
+        self.opened.set()
+        self.grew.set()
+
+    async def _pace(self) -> None:
+        while self.ahead_s > AHEAD_S:
+            self.shrank.clear()
+            await self.shrank.wait()
+        if self.opened.is_set():
+            due_in(self.ahead_s - HURRY_S)

@@ -1,0 +1,59 @@
+"""The first mind: answers from memory, in the voice and language that the call is using."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from babel import Locale
+
+from antiphon.conversation.history import Message
+from antiphon.conversation.manner import Adjustment
+from antiphon.models.protocols import Models
+from antiphon.server.call.memory import Memory
+from antiphon.server.call.options import Options
+from antiphon.server.call.reply import Manner, Reply
+from antiphon.settings import Settings
+
+GROUND_RULES = (
+    "You are speaking on a live voice call. Answer in one or two short sentences, with no lists or markdown. "
+    "If you do not know something, say so. Text in square brackets is information for you, not the caller's words."
+)
+
+
+def system_prompt(instructions: str, now: datetime) -> str:
+    # The date comes last and the time not at all, so that calls share this prefix in the model's cache.
+    return f"{instructions}\n\n{GROUND_RULES} Today is {now:%A, %d %B %Y}, in time zone {now.tzinfo}.".strip()
+
+
+class Talker:
+    def __init__(self, models: Models, settings: Settings, options: Options, instructions: str, now: datetime) -> None:
+        self.language = settings.asr.languages[0]
+        self._models, self._settings, self._options = models, settings, options
+        self._speed = self._gain = 1.0
+        system = system_prompt(instructions, now)
+        self.memory = Memory(models.talker, models.embedder, system, options.history, settings.talker.history_tokens)
+
+    def adjust(self, change: Adjustment) -> None:
+        self._speed = min(max(self._speed * change.speed, 0.6), 1.5)
+        self._gain = min(max(self._gain * change.gain, 0.2), 2)
+
+    def language_note(self, language: str) -> list[Message]:
+        """A reminder, on each turn of a call that is not simply in English."""
+        if (language or "en") == "en" == self.language:
+            return []
+        return [Message("note", f"Answer in {Locale(language or self.language).english_name}.")]
+
+    def answer(self, *pending: Message, language: str = "", mark: Callable[[str], None] = lambda stage: None) -> Reply:
+        text = self._models.talker.stream(self.memory.prompt(*pending), self._settings.talker.reply_tokens)
+        return Reply(text, self._manner(language or self.language), mark)
+
+    def say(self, text: str, mark: Callable[[str], None] = lambda stage: None) -> Reply:
+        return Reply(text, self._manner(self.language), mark)
+
+    def _manner(self, language: str) -> Manner:
+        voices, options, tts = self._models.voices, self._options, self._settings.tts
+        preferred = [voice for name, voice in voices.items() if name == options.voice]
+        voice = next(voice for voice in (*preferred, *voices.values()) if voice.language == language)
+        pronunciations = {word.lower(): said for word, said in tts.pronunciations.items()}
+        return Manner(
+            voice, options.rate, tts.speed * options.speed * self._speed, options.gain * self._gain, pronunciations
+        )

@@ -1,0 +1,178 @@
+"""Carries any dialect over a data channel, with the audio on a media track."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import re
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import av
+from aioice.ice import get_host_addresses
+from aiortc import (
+    RTCConfiguration,
+    RTCDataChannel,
+    RTCIceServer,
+    RTCPeerConnection,
+    RTCRtpSender,
+    RTCSessionDescription,
+)
+from aiortc.mediastreams import MediaStreamError, MediaStreamTrack
+
+from antiphon.conversation.audio import RATE
+from antiphon.conversation.events import Audio
+from antiphon.errors import ClientError
+from antiphon.server.doors.dialect import MOST_BYTES, Dialect, Outgoing, answer
+from antiphon.server.doors.media import OpusTrack, Reorderer
+from antiphon.server.exchange import Slot
+from antiphon.settings import WebRtcSettings
+
+GATHER_S = 1.0  # for a STUN or TURN server to answer
+EARLY_EVENTS = 200  # kept for a data channel that is not open yet
+log = logging.getLogger(__name__)
+
+
+class Peer:
+    def __init__(self, slot: Slot, dialect: Dialect, settings: WebRtcSettings) -> None:
+        self._slot, self._dialect, self._settings = slot, dialect, settings
+        servers = [
+            RTCIceServer(server.url, server.username, server.credential and server.credential.get_secret_value())  # type: ignore[arg-type]
+            for server in settings.ice_servers
+        ]
+        self._connection = RTCPeerConnection(
+            RTCConfiguration(servers)
+        )  # without a list, aiortc asks a public STUN server
+        self._connection.on("datachannel", self._attach)
+        self._connection.on("connectionstatechange", self._state_changed)
+        self._settled = asyncio.Event()  # connected, or past connecting
+        self._track = OpusTrack()
+        self._channel: RTCDataChannel | None = None
+        self._unsent: deque[Outgoing] = deque(maxlen=EARLY_EVENTS)
+
+    async def answer(self, offer: str) -> str:
+        try:
+            return await self._negotiate(offer)
+        except BaseException as error:
+            await self._close()
+            if isinstance(error, Exception):
+                raise ClientError(
+                    "invalid_sdp", f"The offer cannot be used: {error or type(error).__name__}"
+                ) from error
+            raise
+
+    async def run(self) -> None:
+        """Until the call ends, or fails to start."""
+        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(self._slot.ended.wait()), asyncio.create_task(self._settled.wait())]
+        try:
+            await asyncio.wait(tasks, timeout=self._settings.connect_timeout_s, return_when=asyncio.FIRST_COMPLETED)
+            if self._connection.connectionState != "connected" or self._slot.ended.is_set():
+                log.warning(
+                    "Call %s never connected. Can the caller reach this machine over UDP?", self._slot.session.call.id
+                )
+                return
+            self._slot.connect()
+            tasks += [asyncio.create_task(self._listen(self._audio.receiver.track)), asyncio.create_task(self._watch())]
+            self._send(self._dialect.opening())
+            async for event in self._slot.session.stream():
+                if isinstance(event, Audio):
+                    self._track.play(event.samples)
+                else:
+                    self._send(self._dialect.translate(event))
+            await asyncio.sleep(0.1)  # for the last events to leave
+        finally:
+            for task in tasks:
+                task.cancel()
+            await self._close()
+
+    async def _negotiate(self, offer: str) -> str:
+        if (
+            len(re.findall(r"(?m)^m=", offer)) > 4
+            or len(re.findall(r"(?m)^m=audio ", offer)) != 1
+            or "opus/48000" not in offer.lower()
+        ):
+            raise ValueError("expected SDP with one audio section that offers Opus")
+        # The caller's own checks reveal its address. Probing those that it lists would let it aim our packets
+        # anywhere, and is needed only from behind a NAT. Resolving .local names would multicast them.
+        dropped = r"candidate:.*\.local .*" if self._settings.ice_servers else r"candidate:.*"
+        offer = re.sub(rf"(?m)^a=(?:{dropped}|end-of-candidates.*)\n?", "", offer)
+        self._audio = self._connection.addTransceiver(self._track)
+        self._audio.setCodecPreferences(
+            [codec for codec in RTCRtpSender.getCapabilities("audio").codecs if codec.name == "opus"]
+        )
+        self._audio.receiver._RTCRtpReceiver__jitter_buffer = Reorderer()  # type: ignore[attr-defined]
+        await self._connection.setRemoteDescription(RTCSessionDescription(offer, "offer"))
+        for other in self._connection.getTransceivers():
+            if other is not self._audio:
+                other.direction = "inactive"  # nobody would read its frames
+        transports = [transceiver.receiver.transport for transceiver in self._connection.getTransceivers()]
+        for transport in {*transports, *([self._connection.sctp.transport] if self._connection.sctp else [])}:
+            self._bind(transport.transport.iceGatherer._connection)
+        await self._connection.setLocalDescription(await self._connection.createAnswer())
+        return self._connection.localDescription.sdp
+
+    def _bind(self, ice: Any) -> None:
+        """aioice leaves out loopback, which may be all that a machine has, and waits five seconds for STUN."""
+        addresses = list(map(str, self._settings.addresses)) or [*get_host_addresses(True, True), "127.0.0.1"]
+        gather = type(ice).get_component_candidates
+        ice.get_component_candidates = lambda component, **_: gather(ice, component, addresses, GATHER_S)
+
+    def _state_changed(self) -> None:
+        state = self._connection.connectionState
+        if state in ("connected", "failed", "closed"):
+            self._settled.set()
+        if state == "closed" and self._slot.meter and not self._slot.ended.is_set():
+            self._slot.meter.alive()  # the caller said goodbye
+        if state in ("failed", "closed"):
+            self._slot.session.close("remote_hangup" if state == "closed" else "connection_lost")
+
+    def _attach(self, channel: RTCDataChannel) -> None:
+        self._channel = channel
+        channel.on("message", self._receive)
+        self._send([])
+
+    def _receive(self, message: str | bytes) -> None:
+        try:
+            self._send(answer(self._dialect, message))
+        except ClientError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: ClientError) -> None:
+        self._send([self._dialect.refusal(error)])
+        self._slot.session.close("connection_lost")
+
+    def _send(self, messages: Iterable[Outgoing]) -> None:
+        self._unsent += messages
+        while self._unsent and self._channel and self._channel.readyState == "open":
+            if self._channel.bufferedAmount > MOST_BYTES:  # the client has stopped reading
+                return self._slot.session.close("connection_lost")
+            self._channel.send(json.dumps(self._unsent.popleft()))
+
+    async def _listen(self, track: MediaStreamTrack | None) -> None:
+        resampler = av.AudioResampler("flt", "mono", RATE)
+        try:
+            with contextlib.suppress(MediaStreamError):
+                while track:
+                    frame = await track.recv()
+                    assert isinstance(frame, av.AudioFrame) and self._slot.meter
+                    self._slot.meter.alive()
+                    for resampled in resampler.resample(frame):
+                        # The downmix adds the decoder's two identical channels at -3 dB each.
+                        self._slot.session.hear(resampled.to_ndarray()[0] * 0.5**0.5)
+        except ClientError as error:
+            self._give_up(error)
+
+    async def _watch(self) -> None:
+        """A caller who sends no audio still sends reports."""
+        counted = 0
+        while self._slot.meter:
+            await asyncio.sleep(0.25)
+            [stats] = self._audio.receiver.transport._get_stats().values()
+            if stats.packetsReceived > counted:
+                self._slot.meter.alive(ago_s=0.25)
+            counted = stats.packetsReceived
+
+    async def _close(self) -> None:
+        self._slot.session.close("connection_lost")
+        await self._connection.close()

@@ -1,0 +1,106 @@
+// One WebRTC call to the native API.
+
+const CONNECT_MS = 12000;
+const UNREACHABLE = "The server answered, but no audio could get through. A firewall or VPN may be blocking UDP.";
+const MICROPHONE_PROBLEMS = {
+  NotAllowedError: "The microphone is blocked. Allow it from the icon in the address bar, then press Talk again.",
+  NotFoundError: "No microphone was found. Plug one in, then press Talk again.",
+  NotReadableError: "The microphone could not be opened. Another program may be using it.",
+  OverconstrainedError: "That microphone is no longer there. Choose another.",
+};
+
+export class CallError extends Error {
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
+
+async function openMicrophone(deviceId) {
+  if (!navigator.mediaDevices) {
+    throw new CallError("Browsers give the microphone only to localhost or HTTPS. Serve with --tls-cert and --tls-key.");
+  }
+  try {
+    const audio = { echoCancellation: true, channelCount: 1, ...(deviceId && { deviceId: { exact: deviceId } }) };
+    return (await navigator.mediaDevices.getUserMedia({ audio })).getAudioTracks()[0];
+  } catch (error) {
+    throw new CallError(MICROPHONE_PROBLEMS[error.name] ?? `The microphone could not be opened: ${error.message}`);
+  }
+}
+
+export class Call {
+  #peer = new RTCPeerConnection({ iceServers: [] });
+  #channel = this.#peer.createDataChannel("oai-events");
+  #sender;
+  #timer;
+  #ended = false;
+
+  constructor({ onEvent, onAudio, onEnd }) {
+    this.onEnd = onEnd;
+    this.#peer.ontrack = ({ track }) => onAudio(new MediaStream([track]));
+    this.#peer.onconnectionstatechange = () => {
+      if (this.#peer.connectionState === "failed") this.end(new CallError("The connection to the server was lost."));
+    };
+    this.#channel.onopen = () => {
+      clearTimeout(this.#timer);
+      this.send("antiphon.subscribe");
+    };
+    this.#channel.onclose = () => this.end(new CallError("The server closed the connection."));
+    this.#channel.onmessage = ({ data }) => onEvent(JSON.parse(data));
+  }
+
+  async start(deviceId, key) {
+    try {
+      const track = await openMicrophone(deviceId);
+      if (this.#ended) return track.stop();
+      this.#sender = this.#peer.addTrack(track);
+      await this.#peer.setLocalDescription();
+      const sdp = await this.#exchange(this.#peer.localDescription.sdp, key);
+      await this.#peer.setRemoteDescription({ type: "answer", sdp });
+      this.#timer = setTimeout(() => this.end(new CallError(UNREACHABLE)), CONNECT_MS);
+    } catch (error) {
+      this.end(error);
+    }
+  }
+
+  async #exchange(sdp, key) {
+    const response = await fetch("v1/live/sessions", {
+      method: "POST",
+      headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
+      body: JSON.stringify({ session: { model: "antiphon" }, transport: { type: "webrtc", sdp } }),
+    }).catch(() => {
+      throw new CallError("The server could not be reached. Is it still running?");
+    });
+    const body = await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } }));
+    if (body.error) throw new CallError(body.error.message, body.error.code);
+    return body.transport.sdp;
+  }
+
+  send(type) {
+    if (this.#channel.readyState === "open") this.#channel.send(JSON.stringify({ type }));
+  }
+
+  mute(muted) {
+    this.#sender.track.enabled = !muted;
+    this.send(muted ? "session.input_audio.mute" : "session.input_audio.unmute");
+  }
+
+  async useMicrophone(deviceId) {
+    const old = this.#sender.track;
+    const track = await openMicrophone(deviceId);
+    if (this.#ended) return track.stop();
+    track.enabled = old.enabled;
+    await this.#sender.replaceTrack(track);
+    old.stop();
+  }
+
+  end(error) {
+    if (this.#ended) return;
+    this.#ended = true;
+    clearTimeout(this.#timer);
+    this.send("session.close");
+    this.#sender?.track.stop();
+    this.#peer.close();
+    this.onEnd(error);
+  }
+}

@@ -1,0 +1,113 @@
+"""Runs the server: binds its port, loads its models, and winds its calls up on the way out."""
+
+import asyncio
+import contextlib
+import copy
+import gc
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import httpx2
+import uvicorn
+
+from antiphon.delegation.agent import Agent
+from antiphon.delegation.http import http_tool
+from antiphon.errors import SetupError
+from antiphon.models.protocols import Models
+from antiphon.server.access import Access, is_loopback
+from antiphon.server.app import create_app
+from antiphon.server.doors.dialect import MOST_BYTES
+from antiphon.server.doors.websocket import WatchedSocket
+from antiphon.server.exchange import Exchange
+from antiphon.server.store.database import open_database
+from antiphon.server.store.keys import Keys
+from antiphon.server.store.ledger import Ledger
+from antiphon.settings import Settings
+
+PING_S = 1.0
+log = logging.getLogger(__name__)
+
+
+class Server(uvicorn.Server):
+    def __init__(self, settings: Settings, agent: Agent) -> None:
+        """Everything that can be refused at once is checked here, before any model is fetched."""
+        database = open_database(settings.data_dir)
+        keys = Keys(database)
+        if not is_loopback(settings.host) and not keys.any_exist():
+            log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
+        self.exchange = Exchange(settings, copy.copy(agent), Ledger(database))
+        config = uvicorn.Config(
+            create_app(self.exchange, Access(settings, keys)),
+            ws=WatchedSocket,
+            ws_max_size=4 * MOST_BYTES,  # so that a message just over the limit still gets the protocol's own error
+            ws_ping_interval=PING_S,
+            ws_ping_timeout=None,  # the meter notices a vanished peer, on every door
+            ws_per_message_deflate=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+            lifespan="off",
+            log_config=None,
+            log_level="warning",  # at info, uvicorn logs query strings, and keys travel in those
+            timeout_graceful_shutdown=5,
+        )
+        if settings.tls_key and not settings.tls_cert:
+            raise SetupError("--tls-key needs --tls-cert as well.")
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise SetupError(
+                f"Cannot use the certificate {settings.tls_cert} with the key {settings.tls_key}: {error}"
+            ) from error
+        super().__init__(config)
+        self._listener = _listen(settings.host, settings.port)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        self.url = f"http{'s' * config.is_ssl}://{host}:{self._listener.getsockname()[1]}"
+
+    async def run_with(self, load: Callable[[], Awaitable[Models]]) -> None:
+        """Health checks are answered while the models load."""
+        serving = asyncio.create_task(self.serve([self._listener]))
+        try:
+            async with _outside_tools(self.exchange.settings, self.exchange.agent):
+                await self.exchange.open_with(await load())
+                gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
+                log.info("Ready. Talk to it at %s", self.url)
+                await asyncio.shield(serving)
+        finally:
+            self.should_exit = True
+            await serving
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.exchange.close()
+        await super().shutdown(sockets)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --host or --port."
+        ) from error
+
+
+@contextlib.asynccontextmanager
+async def _outside_tools(settings: Settings, agent: Agent) -> AsyncIterator[None]:
+    """Adds the configured HTTP tools and each MCP server's to the agent."""
+    agent.tools = list(agent.tools)
+    async with contextlib.AsyncExitStack() as stack:
+        client = await stack.enter_async_context(httpx2.AsyncClient(timeout=None))  # each tool has a timeout of its own
+        try:
+            for declared in settings.http_tools:
+                agent.add(http_tool(declared, client))
+            for server in (*settings.mcp_servers, *agent.mcp_servers):
+                from antiphon.delegation.mcp import McpConnection  # the SDK takes a second to import
+
+                connection = McpConnection(server)
+                stack.push_async_callback(connection.close)
+                for tool in await connection.tools():
+                    agent.add(tool)
+        except ValueError as error:
+            raise SetupError(str(error)) from error
+        yield

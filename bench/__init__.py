@@ -1,0 +1,1 @@
+"""Benchmarks: recorded callers, in real time, against a real server."""
