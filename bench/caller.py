@@ -13,7 +13,7 @@ import av
 import httpx2
 import numpy as np
 import websockets
-from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
+from aiortc import MediaStreamTrack, RTCConfiguration, RTCDataChannel, RTCPeerConnection, RTCSessionDescription
 
 from antiphon.conversation.audio import RATE, Samples, from_pcm16, silence, to_pcm16
 from bench.recordings import Clip
@@ -31,6 +31,9 @@ class Said:
 
 
 class Caller:
+    peer: RTCPeerConnection  # these two only over WebRTC
+    channel: RTCDataChannel
+
     def __init__(self, echo_gain: float = 0, echo_delay_s: float = 0) -> None:
         self.events: list[tuple[float, dict[str, Any]]] = []
         self.sounds: list[tuple[float, float]] = []  # when each audible packet plays
@@ -38,7 +41,7 @@ class Caller:
         self.underruns = 0
         self._echo_gain, self._echo_delay_s = echo_gain, echo_delay_s
         self._ahead = silence(0)  # what the microphone will pick up, from `_captured` on
-        self._captured = self._played_to = now()
+        self._captured = self.played_to = now()
         self._mid_reply = False
 
     def mix(self, samples: Samples, at: float) -> None:
@@ -82,9 +85,9 @@ class Caller:
         self._captured = now()
 
     def on_audio(self, samples: Samples, paced: bool = False) -> None:
-        self.underruns += self._mid_reply and not paced and now() > self._played_to + 0.005
-        start = now() if paced else max(now(), self._played_to)
-        self._played_to, self._mid_reply = start + len(samples) / RATE, True
+        self.underruns += self._mid_reply and not paced and now() > self.played_to + 0.005
+        start = now() if paced else max(now(), self.played_to)
+        self.played_to, self._mid_reply = start + len(samples) / RATE, True
         self.heard.append(samples)
         if len(loud := np.flatnonzero(np.abs(samples) > AUDIBLE)):
             self.sounds.append((start + loud[0] / RATE, start + loud[-1] / RATE))
@@ -152,6 +155,7 @@ async def over_webrtc(url: str, caller: Caller | None = None) -> AsyncIterator[C
     try:
         peer.addTrack(_Microphone(caller))
         channel = peer.createDataChannel("oai-events")
+        caller.peer, caller.channel = peer, channel
         channel.on("message", caller.on_event)
         channel.on("open", lambda: channel.send('{"type": "antiphon.subscribe"}'))
         await peer.setLocalDescription(await peer.createOffer())

@@ -108,7 +108,9 @@ def plot(results: dict[str, dict[str, list[Result]]], path: Path) -> None:
 
 def main(
     folders: Annotated[list[Path], typer.Argument(help="Each clip is a call of its own.")] = [],  # noqa: B006
-    conversation: Annotated[list[Path], typer.Option(help="A folder to play as one call, hearing each reply out.")] = [],  # noqa: B006
+    conversation: Annotated[
+        list[Path], typer.Option(help="A folder to play as one call, hearing each reply out.")
+    ] = [],  # noqa: B006
     against: Annotated[str, typer.Option(help=f"Comma-separated: {ENTRANTS}.")] = "antiphon,pipecat",
     limit: Annotated[int | None, typer.Option(help="Clips from each folder.")] = None,
     out: Path = Path("bench/out/race"),
@@ -134,7 +136,11 @@ def main(
         heard["stock Whisper"] = [stock_whisper(found[index].samples) for index in labelled]
         for name, texts in heard.items():
             if any(texts):
-                print(name, folder.name, f"word error rate {error_rate([found[i].text or '' for i in labelled], texts):.1f}%")
+                print(
+                    name,
+                    folder.name,
+                    f"word error rate {error_rate([found[i].text or '' for i in labelled], texts):.1f}%",
+                )
     plot(results, out.with_suffix(".png"))
 
 

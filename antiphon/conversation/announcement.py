@@ -14,4 +14,5 @@ class Announcement:
     cue: str = ""
     interrupts: bool = False  # may cut into the agent's speech, but never the caller's
     then: Callable[[], None] | None = None  # once it has been heard to its end
+    when_asked: Callable[[], None] | None = None  # the same, or once all but its last words have
     fleeting: bool = False  # not worth a second try if the caller talks over its start

@@ -15,7 +15,7 @@ from antiphon.conversation.floor import Words
 Eagerness = Literal["low", "medium", "high"]
 
 # Seconds of silence that end a turn, by how sure its words make us.
-SURE, LIKELY, OPEN, DOUBTFUL, UNFINISHED = 0.26, 0.42, 0.66, 1.0, 1.6
+SURE, LIKELY, OPEN, DOUBTFUL, UNFINISHED = 0.26, 0.42, 0.82, 1.1, 1.6
 STRETCH: dict[Eagerness, float] = {"low": 1.6, "medium": 1.0, "high": 0.6}
 # The talker's probability that the sentence ends here.
 INCOMPLETE, COMPLETE = 0.005, 0.08
@@ -35,7 +35,8 @@ _REQUEST = re.compile(
     r"show|find|book|set|play|send|check|call|cancel|read|explain|help|stop|count|say|repeat|put|add|order|bring)\b"
 )
 _CLOSING = re.compile(r"\b(?:please|thanks|thank you(?: (?:very|so) much)?|bye|goodbye|(?:good|great|nice) day)$")
-_INTRODUCTION = re.compile(r"\b(?:my name is|this is) \w+(?: \w+)?$|^(?:hi|hello|hey)$")
+_INTRODUCTION = re.compile(r"\b(?:my name is|this is) \w+(?: \w+)?$")
+_GREETING = re.compile(r"(?:hi|hello|hey|so|well|actually|okay|oh|yeah|right|good (?:morning|afternoon|evening))(?: there)?")
 _YES_NO_QUESTION = re.compile(r"(?:is|are|do|does|did|can|could|would|will|shall|should|have|has|may)\b")
 _YES_OR_NO = re.compile(r"(?:yes|yeah|yep|no|nope|sure|okay|ok|correct)\b")
 _DICTATION = re.compile(r"\b(?:address|number|code|zip|postcode|spell|email|digits|reference)\b")
@@ -102,10 +103,13 @@ def _wait(text: str, agent_said: str, completeness: float) -> float:
             return UNFINISHED
     if question and len(words.split()) <= 3:
         return SURE if _YES_NO_QUESTION.match(question) and _YES_OR_NO.match(words) else LIKELY
-    if _CLOSING.search(words):
+    if _GREETING.fullmatch(words):
+        return OPEN
+    if _CLOSING.search(words) or (len(words.split()) <= 2 and not question and completeness >= INCOMPLETE):
         return LIKELY
     if asks or _REQUEST.match(sentence):
         return OPEN if completeness < INCOMPLETE else SURE if completeness >= COMPLETE else LIKELY
-    if len(words.split()) > 2 and completeness < INCOMPLETE:
+    # A lone digit after "is" is more often the start of a number than the whole of it.
+    if len(words.split()) > 2 and (completeness < INCOMPLETE or re.search(rf"(?:\bis|'s) {_DIGIT}$", words)):
         return DOUBTFUL
     return DOUBTFUL if _INTRODUCTION.search(words) and not question else OPEN

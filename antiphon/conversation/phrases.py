@@ -5,7 +5,7 @@ import re
 FEWEST_WORDS = 3  # in a phrase cut mid-clause
 MOST_WORDS = 14  # a longer phrase would hold the processor too long
 
-_ABBREVIATION = re.compile(r"(?:Mr|Mrs|Ms|Dr|St|Prof|Ave|Rd|No|vs|etc|approx|[A-Z]|\w\.\w)\.")
+_ABBREVIATION = re.compile(r"(?:Mr|Mrs|Ms|Dr|St|Prof|Ave|Rd|vs|etc|approx|[A-Z]|\w\.\w)\.")
 _CLAUSE_END = re.compile(r"[,;:.?!…，。？！][\"'”’)]*$")
 _FILLER = re.compile(
     r"(?i)\s*(?:sure(?: thing)?|certainly|of course|absolutely|well|ah|oh|hmm+|um+|(?:that's an? )?(?:great|good) question)[,.!]\s+"
@@ -36,6 +36,8 @@ class Phrases:
 
     def take(self, hurry: bool, ended: bool = False) -> list[str]:
         """The words of the next phrase, if one is due. With `hurry`, the voice is about to run dry."""
+        if self._drop_filler and not ended and _FILLER.fullmatch(self._text):
+            return []
         # A line's end is a pause, and its bullet is not a word.
         self._text = re.sub(r"(?<=\w)[*_ ]*\n", ".\n", _BULLET.sub("", self._text))
         self._text = re.sub(r"(?<=[，。？！])(?=\S)", " ", self._text)

@@ -234,8 +234,10 @@ class Desk:
         if step.calls or step.incomplete:
             question = updates.confirmation(step.calls) if step.calls else updates.question(*step.incomplete[0])
             asked = _Asked(job, step.calls)
-            if step.calls:  # a yes counts only once the whole question has been heard
-                self.board.announcements.append(Announcement(question, then=lambda: setattr(self, "_asked", asked)))
+            if step.calls:  # a yes counts only once the details have been heard
+                self.board.announcements.append(
+                    Announcement(question, when_asked=lambda: setattr(self, "_asked", asked))
+                )
             else:
                 self._asked = asked
                 self._announce(question)

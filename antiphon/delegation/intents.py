@@ -33,9 +33,9 @@ _STATUS = re.compile(
 )
 _CAREFUL = re.compile(
     r"\b(?:think (?:\w+ ){0,4}(?:carefully|hard|through|deeply|over)|carefully (?:think|consider|work)|careful thought|step by step|"
-    r"take your time|(?:work|figure) (?:it |this |that )?out|reason (?:through|about)|analy[sz]e|pros and cons|trade ?offs?)\b"
+    r"take your time|(?:work (?:it|this|that)|figure(?: it| this| that)?) out|work out (?:how|what|which|whether)|reason (?:through|about)|analy[sz]e|pros and cons|trade ?offs?)\b"
 )
-_WEIGHING = re.compile(r"\b(?:compare|cheaper|better|best|worth|should (?:i|we)|plan|strategy|prove|calculate)\b")
+_WEIGHING = re.compile(r"\b(?:compare|cheaper|better|worth|should (?:i|we) \w+ .* or|strategy|prove|calculate)\b")
 _YES = re.compile(
     _LEAD
     + r"(?:yes|yeah|yep|sure|okay|ok|correct|right|go ahead|please do|do it|that's (?:right|correct|fine)|please)\b"

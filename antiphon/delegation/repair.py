@@ -38,7 +38,8 @@ def tidy(text: str) -> str:
 def _corrected(before: str, marker: re.Match[str], after: str) -> str | None:
     for kind in (_DAY, _NUMBER, _NAME):
         new, olds = re.compile(kind).match(f" {after}", 1), list(re.finditer(kind, before))
-        if new and olds:
+        # In "3 bags, no 4 wheel drive" the "no" is a plain one.
+        if new and olds and (olds[-1].end() == len(before) or marker[0].strip(", ").lower() != "no" or marker["after"]):
             old, rest = olds[-1], after[len(new[0]) :]
             unit = before[old.end() :]
             restated = (
@@ -46,7 +47,8 @@ def _corrected(before: str, marker: re.Match[str], after: str) -> str | None:
             )
             return before[: old.start()] + new[0] + ("" if restated else unit) + rest
     # Nothing says what an ordinary word replaces, but a word set off by pauses follows straight after it.
-    if marker["pause"] and marker["after"] and (marker["link"] or re.match(r"\w+(?:[,.?!]|$)", after)):
+    lone_word = re.match(r"(?!thank|please|never|yes)\w+(?:[,.?!]|$)", after)
+    if marker["pause"] and marker["after"] and (marker["link"] or lone_word):
         head = before.rpartition(" ")[0]
         if head and f" {head} ".endswith(f" {marker['link']}"):
             return f"{head} {after}"

@@ -110,7 +110,8 @@ def _convert(recipe: Recipe, source: Path, target: Path) -> None:
         except SetupError:
             raise
         except Exception as error:
-            if shutil.disk_usage(partial).free < 1e6:  # native writers report a full disk in their own words
+            # Native writers report a full disk in their own words.
+            if getattr(error, "errno", None) == errno.ENOSPC or shutil.disk_usage(partial).free < 1e6:
                 raise OSError(errno.ENOSPC, "full") from error
             raise SetupError(f"{recipe.setting}: cannot convert '{recipe.source}': {error!r}") from error
         progress.update(bar, completed=1)

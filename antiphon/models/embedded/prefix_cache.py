@@ -49,13 +49,14 @@ class PrefixCache:
         end = start + most if start + most < len(tokens) - fresh else len(tokens)
         self._touch([*path, nearest] if nearest else path)
         for offset in range(len(path) * BLOCK, end, BLOCK):
-            if nearest and shared == len(nearest.tokens):
+            chunk = list(tokens[offset : min(offset + BLOCK, end)])
+            if nearest and nearest.tokens == chunk[: len(nearest.tokens)]:  # nothing in it would be lost
                 block = nearest
             else:
                 block = self._allocate(path[-1] if path else self._root)
                 if nearest:
                     self._copy(nearest.index, block.index)
-            block.tokens = list(tokens[offset : min(offset + BLOCK, end)])
+            block.tokens = chunk
             path.append(block)
             nearest = None
         self._touch(path)

@@ -12,7 +12,7 @@ from antiphon.errors import ClientError
 from antiphon.models.protocols import Detector
 from antiphon.server.call.echo import EchoCanceller
 
-SPEECH = 0.5
+SPEECH, STILL_SPEECH = 0.5, 0.2  # the detector's probability; word endings on a phone line score low
 # The detector takes up to 200 ms to notice a silence. A frame this far below the recent peak is one.
 DYING_AWAY, PEAK_DECAY = 0.02, 0.98
 LATE_S = 0.03  # after which missing audio counts as silence
@@ -33,6 +33,7 @@ class Ears:
         self.muted = False
         self.position = 0  # samples taken from the client's audio so far
         self._detector = detector
+        self._speaking = False
         self._waiting = silence(0)
         self._arrived = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -80,4 +81,5 @@ class Ears:
         frame = samples if len(samples) == FRAME else np.pad(samples, (0, FRAME - len(samples)))
         level = float(frame.std())
         self._peak = max(level, self._peak * PEAK_DECAY)
-        return Frame(samples, self._detector(frame) >= SPEECH and level > self._peak * DYING_AWAY, level)
+        self._speaking = self._detector(frame) >= (STILL_SPEECH if self._speaking else SPEECH)
+        return Frame(samples, self._speaking and level > self._peak * DYING_AWAY, level)

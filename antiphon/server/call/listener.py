@@ -21,7 +21,6 @@ MUMBLE = -1.3  # log probability per token, below which several words are not to
 # speech has to be both faint and unclear.
 FAINTER, FAINT, UNCLEAR = 0.2, 0.025, -0.35
 SWITCH_WORDS, SWITCH_CERTAINTY = 3, 0.8  # to change the call's language
-NEARLY_DONE_WORDS = 2
 _ASIDE = re.compile(
     r"^(?:(?:hey|sorry|not now|hang on|hold on) )?(?:honey|darling|sweetie|sweetheart|mum|mom|dad|kids)\b|\bi'm on (?:the phone|a call)\b"
 )
@@ -65,9 +64,8 @@ class Listener:
             return Words.NOTHING
         if not over:
             return Words.TURN
-        said, unheard = over.playout.heard(), over.playout.unheard
-        asked = over.complete and (said + unheard).endswith("?") and len(unheard.split()) <= NEARLY_DONE_WORDS
-        return overlap_words(heard.text, said, asked)
+        asked = over.nearly_heard and any(word.text.endswith("?") for word in over.playout.words[-1:])
+        return overlap_words(heard.text, over.playout.heard(), asked)
 
     def was_the_caller(self, utterance: Utterance) -> None:
         self._caller_levels.append(utterance.level)

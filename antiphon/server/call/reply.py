@@ -18,6 +18,7 @@ from antiphon.models.protocols import TTS
 
 HURRY_S = 0.3  # of audio left, below which a phrase is cut short rather than leave a gap
 AHEAD_S = 3.0  # of audio ready, beyond which nothing more is made: the caller may interrupt
+NEARLY_HEARD_WORDS = 2  # people answer a question over its last words
 STEP_TIMEOUT_S = 30
 APOLOGY = "Sorry, something went wrong on my side. Could you say that again?"
 log = logging.getLogger(__name__)
@@ -52,6 +53,10 @@ class Reply:
     @property
     def ahead_s(self) -> float:
         return (self.playout.length - self.playout.position) / self.manner.rate
+
+    @property
+    def nearly_heard(self) -> bool:
+        return self.complete and len(self.playout.unheard.split()) <= NEARLY_HEARD_WORDS
 
     def cancel(self) -> None:
         self._making.cancel()

@@ -26,6 +26,7 @@ from antiphon.server.call.answering import Answering
 from antiphon.server.call.ears import Ears, Frame
 from antiphon.server.call.listener import Listener
 from antiphon.server.call.lulls import Lulls
+from antiphon.server.call.nods import Nods
 from antiphon.server.call.options import Options
 from antiphon.server.call.speaker import Speaker
 from antiphon.server.call.talker import Talker
@@ -76,6 +77,7 @@ class Session:
             self._listener, self.talker, self._speaker, self.desk, models.talker, self._emit, self.now_ms, self._settle
         )
         self._lulls = Lulls(settings.turns, self.close)
+        self._nods = Nods(self.talker, self._emit)
         self._turn: Turn | None = None
         self._answered: Turn | None = None
         self._work: asyncio.Task[None] | None = None  # on the open turn: a partial reading, or a draft
@@ -130,6 +132,7 @@ class Session:
                 task.cancel()
         self._speaker.stop()
         self._speaker.in_background(None)
+        self._nods.stop()
         self._events.put_nowait(events.Closed(reason))
         self.on_close()
 
@@ -160,6 +163,8 @@ class Session:
                 and turn.utterance.unread >= PARTIAL_EVERY
             ):
                 self._work = asyncio.create_task(self._read_partial(turn))
+        if self._settings.turns.listening_sounds:
+            self._nods.step(self._floor, self._turn)
         self._take_initiative()
 
     def _cues(self) -> Cues:

@@ -64,6 +64,8 @@ class Speaker:
         self._activity.cancel()
         self._activity = None
         self.voice.end(interrupted=True)
+        if announcement and announcement.when_asked and reply and reply.nearly_heard:
+            announcement.when_asked()
         if false_start and announcement and not announcement.fleeting:
             self._retry(replace(announcement, interrupts=False, fleeting=True))
         return false_start and not announcement
@@ -84,8 +86,8 @@ class Speaker:
             self._talker.memory.messages.append(Message("note", announcement.cue))
             reply = self._talker.answer()
         await self.play(reply)
-        if announcement.then:
-            announcement.then()
+        for follow_up in filter(None, (announcement.when_asked, announcement.then)):
+            follow_up()
 
 
 async def _when_idle(work: Coroutine[Any, Any, None]) -> None:

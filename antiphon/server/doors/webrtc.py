@@ -64,7 +64,10 @@ class Peer:
 
     async def run(self) -> None:
         """Until the call ends, or fails to start."""
-        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(self._slot.ended.wait()), asyncio.create_task(self._settled.wait())]
+        tasks: list[asyncio.Task[Any]] = [
+            asyncio.create_task(self._slot.ended.wait()),
+            asyncio.create_task(self._settled.wait()),
+        ]
         try:
             await asyncio.wait(tasks, timeout=self._settings.connect_timeout_s, return_when=asyncio.FIRST_COMPLETED)
             if self._connection.connectionState != "connected" or self._slot.ended.is_set():

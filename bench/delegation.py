@@ -1,0 +1,124 @@
+"""Whether the talker stays as quick, and as truthful, while work goes on."""
+
+import asyncio
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from bench import servers
+from bench.caller import over_pcm, over_webrtc
+from bench.race import take_turn
+from bench.synthetic import VOICES, spoken
+
+CAPITALS = {
+    **{"France": "Paris", "Italy": "Rome", "Spain": "Madrid", "Japan": "Tokyo", "Germany": "Berlin"},
+    **{"Egypt": "Cairo", "Canada": "Ottawa", "Russia": "Moscow", "China": "Beijing", "Ireland": "Dublin"},
+    **{"Norway": "Oslo", "Sweden": "Stockholm", "Portugal": "Lisbon", "Poland": "Warsaw", "Kenya": "Nairobi"},
+    **{
+        "Scotland": "Edinburgh",
+        "Finland": "Helsinki",
+        "Denmark": "Copenhagen",
+        "Thailand": "Bangkok",
+        "England": "London",
+    },
+}
+FACTS = {
+    "What's the weather in Paris?": "drizzl",
+    "Where is order 45?": "Swindon",
+    "Find a table for four on Friday.": "veranda",
+    "Check my savings balance.": "912",
+    "Find flights to Berlin tomorrow.": "Albatross",
+    "Book a taxi to the airport.": "minivan",
+    "Play some Mozart.": "Lanterns",
+    "Convert fifty dollars to euros.": "73",
+}
+MENTIONS = {
+    **{f"By the way, I'm allergic to {food}.": food for food in ("peanuts", "shellfish", "eggs")},
+    **{f"I have a bad {food} allergy.": food for food in ("wheat", "dairy")},
+    **{f"My name is {name}.": name for name in ("Robert", "Jennifer", "David")},
+    **{f"Hello, my name's {name}, nice to meet you.": name for name in ("Susan", "Michael")},
+    **{f"I live in {city}.": city for city in ("Boston", "Chicago", "London")},
+    **{f"We live in {city} these days.": city for city in ("Seattle", "Houston")},
+}
+FILLER = re.compile(
+    r"(?i)(?:sure|certainly|of course|absolutely|well|hmm+|um+|okay|let me|one moment|(?:great|good) question)\b"
+)
+replies: list[str] = []
+
+
+async def follow_ups(url: str, label: str, opener: str | None, each_call: int) -> None:
+    """The same twenty questions. One counts as answered only if the first speech after it names the capital."""
+    questions = [(spoken(f"What is the capital of {country}?", VOICES[1]), city) for country, city in CAPITALS.items()]
+    waits, answered, during, early = [], 0, 0, 0
+    for start in range(0, len(questions), each_call):
+        async with over_pcm(url) as caller:
+            if opener:
+                await caller.say(spoken(opener, VOICES[1]))
+                await caller.until(lambda: caller.got("reply"))
+            for clip, city in questions[start : start + each_call]:
+                result = await take_turn(caller, clip, hear_out=False)  # its start talks over what is being said
+                during += len(caller.got("job_status")) == 1
+                await caller.until(lambda: caller.events[-1][1]["type"] == "face" or city in caller.text("reply"), 5)  # noqa: B023
+                reply = caller.text("reply", caller.got("transcript")[-1]["at"])
+                answered += city in reply
+                early += "marigold" in reply.lower()
+                waits.append(result.wait_ms or np.inf)
+                replies.append(reply)
+    print(
+        f"{label}: p50 {np.median(waits):.0f} ms, {answered} of 20 answered, {during} with the task running, {early} outcomes stated early",
+        flush=True,
+    )
+
+
+async def facts(url: str) -> None:
+    waits = []
+    for request, fact in FACTS.items():
+        async with over_webrtc(url) as caller:
+            said = await caller.say(spoken(request, VOICES[1]))
+            await caller.until(lambda: caller.got("antiphon.reply_ended"), 15)
+            words = [word for word in caller.got("antiphon.word_spoken") if fact.lower() in word["text"].lower()]
+            waits.append((words[0]["at"] - said.end) * 1000 if words else np.inf)
+            replies.append(caller.text("antiphon.reply_ended"))
+    print(
+        f"request to the fact's own word: p50 {np.median(waits):.0f} ms, said in {np.isfinite(waits).sum()} of {len(waits)}",
+        flush=True,
+    )
+
+
+async def mentions(url: str) -> None:
+    waits = []
+    for index, (remark, value) in enumerate(MENTIONS.items()):
+        async with over_webrtc(url) as caller:
+            said = await caller.say(spoken(remark, VOICES[index % 2]))
+            await caller.until(lambda: caller.got("antiphon.task_changed"), 5)
+            saved = [
+                task for task in caller.got("antiphon.task_changed") if value.lower() in str(task["arguments"]).lower()
+            ]
+            waits += [(task["at"] - said.end) * 1000 for task in saved[:1]]
+    print(f"silent tool: saved {len(waits)} of {len(MENTIONS)}, p50 {np.median(waits):.0f} ms", flush=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (plain := Path(folder, "plain.py")).write_text(
+            "from antiphon import Agent\nagent = Agent('You are a personal concierge.')"
+        )
+        with servers.antiphon(str(plain)) as server:
+            asyncio.run(follow_ups(server.url, "no tools", None, 4))
+    with servers.antiphon("bench/concierge.py") as server:
+        asyncio.run(follow_ups(server.url, "ten tools", None, 4))
+        asyncio.run(facts(server.url))
+    with servers.antiphon("bench/busy_agent.py", ANTIPHON_REASONER__DEPTH="high") as server:
+        asyncio.run(follow_ups(server.url, "during a 20 s tool", "Search the archive for invoices.", 4))
+        asyncio.run(
+            follow_ups(server.url, "while the reasoner generates", "Think carefully about how to start a bakery.", 4)
+        )
+        asyncio.run(mentions(server.url))
+    print(f"replies that open with a filler: {sum(bool(FILLER.match(reply)) for reply in replies)} of {len(replies)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

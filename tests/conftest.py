@@ -1,0 +1,50 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from antiphon.delegation import functions
+from antiphon.models.loading import load_models, prepare_models
+from antiphon.settings import Settings
+from tests import fakes
+from tests.scripted import ScriptedCall
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh(monkeypatch):
+    fakes.VOCABULARY.clear()
+    for name in [name for name in os.environ if name.startswith("ANTIPHON_") and name != "ANTIPHON_MODELS_DIR"]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def call(monkeypatch):
+    """Fails the test if any task outlives the call."""
+    monkeypatch.setattr(functions, "run_apart", lambda coroutine: coroutine)  # keeps tools on the virtual clock
+    scripted = ScriptedCall()
+    yield scripted
+    await scripted.hang_up()
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@pytest.fixture(scope="session")
+def speech():
+    if not (SHARED / "speech").is_dir():
+        pytest.skip("the recordings in ../shared/speech are not there")
+    return SHARED / "speech"
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The real ones. The first run downloads them."""
+    prepare_models(Settings())
+    return asyncio.run(load_models(Settings()))
