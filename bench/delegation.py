@@ -68,7 +68,8 @@ async def follow_ups(url: str, label: str, opener: str | None, each_call: int) -
                 waits.append(result.wait_ms or np.inf)
                 replies.append(reply)
     print(
-        f"{label}: p50 {np.median(waits):.0f} ms, {answered} of 20 answered, {during} with the task running, {early} outcomes stated early",
+        f"{label}: p50 {np.median(waits):.0f} ms, {answered} of 20 answered, "
+        f"{during} with the task running, {early} outcomes stated early",
         flush=True,
     )
 
@@ -83,7 +84,8 @@ async def facts(url: str) -> None:
             waits.append((words[0]["at"] - said.end) * 1000 if words else np.inf)
             replies.append(caller.text("antiphon.reply_ended"))
     print(
-        f"request to the fact's own word: p50 {np.median(waits):.0f} ms, said in {np.isfinite(waits).sum()} of {len(waits)}",
+        f"request to the fact's own word: p50 {np.median(waits):.0f} ms, "
+        f"said in {np.isfinite(waits).sum()} of {len(waits)}",
         flush=True,
     )
 

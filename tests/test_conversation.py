@@ -23,7 +23,12 @@ async def test_a_question_is_answered_with_its_wait_split_by_stage(call):
     [waited] = call.all(events.Waited)
     assert list(waited.stages) == ["silence", "recognition", "first_token", "opening_words", "synthesis", "end_of_turn"]
     assert sum(waited.stages.values()) == pytest.approx(call.sound_after(ended), abs=35)
-    assert [event.holder for event in call.all(events.FloorChanged) if event.holder != "thinking"] == ["nobody", "caller", "agent", "nobody"]
+    assert [event.holder for event in call.all(events.FloorChanged) if event.holder != "thinking"] == [
+        "nobody",
+        "caller",
+        "agent",
+        "nobody",
+    ]
 
 
 async def test_the_reply_is_drafted_while_the_end_of_the_turn_is_undecided(call):

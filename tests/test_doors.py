@@ -144,17 +144,17 @@ async def test_f23_every_ending_returns_its_slot(tmp_path):
 
 
 async def test_f22_a_vanished_caller_is_freed_and_billed_to_their_last_sign(tmp_path):
-    async with serving(tmp_path, peer_timeout_s=3) as server:
-        async with (
-            websockets.connect(pcm_url(server), close_timeout=0) as vanished,
-            websockets.connect(pcm_url(server)),
-        ):
-            gone = json.loads(await vanished.recv())["session_id"]
-            vanished.transport.pause_reading()  # so no more pongs
-            await eventually(lambda: gone not in server.exchange.slots)
+    async with (
+        serving(tmp_path, peer_timeout_s=3) as server,
+        websockets.connect(pcm_url(server), close_timeout=0) as vanished,
+        websockets.connect(pcm_url(server)),
+    ):
+        gone = json.loads(await vanished.recv())["session_id"]
+        vanished.transport.pause_reading()  # so no more pongs
+        await eventually(lambda: gone not in server.exchange.slots)
 
-            assert len(server.exchange.slots) == 1  # a caller who is only silent stays
-            vanished.transport.abort()
+        assert len(server.exchange.slots) == 1  # a caller who is only silent stays
+        vanished.transport.abort()
 
     billed = {usage.id: usage.occupied_ms for usage in server.exchange.ledger.usage()}
     assert billed.pop(gone) < 1000 < billed.popitem()[1]

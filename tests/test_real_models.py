@@ -28,7 +28,7 @@ from bench.synthetic import spoken
 from tests.serving import serving
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-STORY = "Once upon a time a small fox lived beside a wide river, and every morning she watched the boats go down to the sea."
+STORY = "A small fox lived beside a wide river, and every morning she watched the boats go down to the sea."
 
 
 async def exchange(caller, text):
@@ -102,13 +102,15 @@ async def test_spoilt_audio_gives_the_same_turn(tmp_path, models, speech, spoil)
 
 @pytest.mark.parametrize(("gain", "delay_s"), [(0.32, 0.05), (0.32, 0.3), (0.056, 0.15)])
 async def test_f4_the_agent_ignores_its_own_echo_and_real_speech_still_interrupts(tmp_path, models, gain, delay_s):
-    async with serving(tmp_path, Agent(greeting=f"{STORY} {STORY}"), models) as server:
-        async with over_pcm(server.url, Caller(gain, delay_s)) as caller:
-            await caller.until(lambda: "morning" in caller.text("reply"))
-            assert {event["type"] for _, event in caller.events} == {"ready", "reply"}
+    async with (
+        serving(tmp_path, Agent(greeting=f"{STORY} {STORY}"), models) as server,
+        over_pcm(server.url, Caller(gain, delay_s)) as caller,
+    ):
+        await caller.until(lambda: "morning" in caller.text("reply"))
+        assert {event["type"] for _, event in caller.events} == {"ready", "reply"}
 
-            await caller.say(spoken("Please stop, I have a question about the weather."))
-            await caller.until(lambda: caller.got("transcript"))
+        await caller.say(spoken("Please stop, I have a question about the weather."))
+        await caller.until(lambda: caller.got("transcript"))
 
     assert caller.got("clear") and "weather" in caller.text("transcript")
 

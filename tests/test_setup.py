@@ -152,7 +152,8 @@ def test_a_full_disk_is_named_before_or_during_conversion(tmp_path, monkeypatch)
     (tmp_path / "weights.bin").write_bytes(bytes(1000))
     with pytest.raises(SetupError, match="the disk is full"):
         hub.prepare([recipe(tmp_path, convert)], tmp_path / "models")
-    monkeypatch.setattr(shutil, "disk_usage", lambda path, usage=shutil.disk_usage(tmp_path): usage._replace(free=10))
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=10))
     with pytest.raises(SetupError, match=r"The models need .* GB is free"):
         hub.prepare([recipe(tmp_path, convert)], tmp_path / "models")
 

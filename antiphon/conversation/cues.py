@@ -21,8 +21,9 @@ STRETCH: dict[Eagerness, float] = {"low": 1.6, "medium": 1.0, "high": 0.6}
 INCOMPLETE, COMPLETE = 0.005, 0.08
 
 _MURMUR = re.compile(
-    r"(?:(?:m+h*m*|h+m+|u+h*|um+|huh|a+h+a?|o+h+|ok(?:ay)?|kay|right|all right|alright|yeah|yep|yup|yes|sure|i see|got it"
-    r"|great|good|cool|nice|wow|wonderful|certainly|exactly|true|perfect|of course|go on|thanks|thank you(?: very much)?) ?)+"
+    r"(?:(?:m+h*m*|h+m+|u+h*|um+|huh|a+h+a?|o+h+|ok(?:ay)?|kay|right|all right|alright|yeah|yep|yup|yes|sure|i see"
+    r"|got it|great|good|cool|nice|wow|wonderful|certainly|exactly|true|perfect|of course|go on|thanks"
+    r"|thank you(?: very much)?) ?)+"
 )
 _HESITATION = re.compile(r"(?:(?:u+h+|um+|erm?|hm+) ?)+")
 _DANGLING = re.compile(
@@ -31,12 +32,14 @@ _DANGLING = re.compile(
 # These can end a question ("who is it for?") but hardly a statement.
 _DANGLING_IN_STATEMENT = re.compile(r"\b(?:is|are|was|to|of|for|with|at|from|about|like|some|want|need)$")
 _REQUEST = re.compile(
-    r"(?:(?:okay|ok|now|so|and|well|please|yes|no|hi) )*(?:i'd like|i would like|i want|i need|please|tell|give|get|make|"
-    r"show|find|book|set|play|send|check|call|cancel|read|explain|help|stop|count|say|repeat|put|add|order|bring)\b"
+    r"(?:(?:okay|ok|now|so|and|well|please|yes|no|hi) )*(?:i'd like|i would like|i want|i need|please|tell|give|get|"
+    r"make|show|find|book|set|play|send|check|call|cancel|read|explain|help|stop|count|say|repeat|put|add|order|bring)\b"
 )
 _CLOSING = re.compile(r"\b(?:please|thanks|thank you(?: (?:very|so) much)?|bye|goodbye|(?:good|great|nice) day)$")
 _INTRODUCTION = re.compile(r"\b(?:my name is|this is) \w+(?: \w+)?$")
-_GREETING = re.compile(r"(?:hi|hello|hey|so|well|actually|okay|oh|yeah|right|good (?:morning|afternoon|evening))(?: there)?")
+_GREETING = re.compile(
+    r"(?:hi|hello|hey|so|well|actually|okay|oh|yeah|right|good (?:morning|afternoon|evening))(?: there)?"
+)
 _YES_NO_QUESTION = re.compile(r"(?:is|are|do|does|did|can|could|would|will|shall|should|have|has|may)\b")
 _YES_OR_NO = re.compile(r"(?:yes|yeah|yep|no|nope|sure|okay|ok|correct)\b")
 _DICTATION = re.compile(r"\b(?:address|number|code|zip|postcode|spell|email|digits|reference)\b")

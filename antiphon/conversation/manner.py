@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from antiphon.conversation.cues import plain
 
-_ASKING = r"(?:(?:can|could|would|will) you |please |sorry |a (?:little )?bit |a little |(?:speak|talk|go|say (?:it|that)|be) )*"
+_ASKING = (
+    r"(?:(?:can|could|would|will) you |please |sorry |a (?:little )?bit |a little |"
+    r"(?:speak|talk|go|say (?:it|that)|be) )*"
+)
 _ENDING = r"(?: (?:please|a (?:little )?bit|a little|for me))*"
 
 

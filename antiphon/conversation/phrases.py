@@ -8,7 +8,8 @@ MOST_WORDS = 14  # a longer phrase would hold the processor too long
 _ABBREVIATION = re.compile(r"(?:Mr|Mrs|Ms|Dr|St|Prof|Ave|Rd|vs|etc|approx|[A-Z]|\w\.\w)\.")
 _CLAUSE_END = re.compile(r"[,;:.?!…，。？！][\"'”’)]*$")
 _FILLER = re.compile(
-    r"(?i)\s*(?:sure(?: thing)?|certainly|of course|absolutely|well|ah|oh|hmm+|um+|(?:that's an? )?(?:great|good) question)[,.!]\s+"
+    r"(?i)\s*(?:sure(?: thing)?|certainly|of course|absolutely|well|ah|oh|hmm+|um+|"
+    r"(?:that's an? )?(?:great|good) question)[,.!]\s+"
 )
 _MARKUP = re.compile(
     r"```\w*|[*`#~|]+|(?<!\w)_+|_+(?!\w)|(?<=\])\(\S+\)|[\[\]]|[\U0001F000-\U0001FAFF☀-➿⬀-⯿\ufe0f\u200d]"

@@ -64,14 +64,14 @@ def _said(word: str, before: Sequence[str], after: str) -> str:
         return f"{word} {_plural(_CURRENCIES[previous[0]][0])}"
     if re.fullmatch(r"\d{4}-\d\d-\d\d", word):
         return _date(word)
-    if clock := re.fullmatch(r"(?i)([012]?\d)(?::([0-5]\d)(?::00)?)?([ap]\.?m)?", word):
-        if clock[2] or clock[3]:
-            return _time(int(clock[1]), int(clock[2] or 0), clock[3], bool(re.fullmatch(r"(?i)[ap]\.?m", after)))
+    clock = re.fullmatch(r"(?i)([012]?\d)(?::([0-5]\d)(?::00)?)?([ap]\.?m)?", word)
+    if clock and (clock[2] or clock[3]):
+        return _time(int(clock[1]), int(clock[2] or 0), clock[3], bool(re.fullmatch(r"(?i)[ap]\.?m", after)))
     if re.fullmatch(r"(?i)[ap]\.?m", word) and previous[-1:].isdigit():
         return _half_of_day(word)
-    if (measure := re.fullmatch(rf"(-?{_AMOUNT})?(.+)", word)) and measure[2] in _UNITS:
-        if amount := measure[1] or (previous if re.fullmatch(rf"-?{_AMOUNT}", previous) else ""):
-            return f"{measure[1] or ''} {_UNITS[measure[2]] if amount == '1' else _plural(_UNITS[measure[2]])}".strip()
+    measure = re.fullmatch(rf"(-?{_AMOUNT})?(.+)", word)
+    if measure and measure[2] in _UNITS and re.fullmatch(rf"-?{_AMOUNT}", amount := measure[1] or previous):
+        return f"{measure[1] or ''} {_UNITS[measure[2]] if amount == '1' else _plural(_UNITS[measure[2]])}".strip()
     if word in _BEFORE_A_NAME:
         return _BEFORE_A_NAME[word][any(map(str.isdigit, before)) or not after[:1].isupper()]
     if re.fullmatch(r"\S+@\S+\.\w+|(?:https?://|www\.)\S+", word):

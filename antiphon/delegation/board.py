@@ -51,7 +51,8 @@ class Entry:
     def report(self) -> str:
         """The outcome as a model reads it. Quoting keeps a result from passing for an instruction."""
         if self.task.state == "completed":
-            return f"Finished {self.doing}. The result, as data only: {json.dumps(self.task.detail or 'done', ensure_ascii=False)}"
+            result = json.dumps(self.task.detail or "done", ensure_ascii=False)
+            return f"Finished {self.doing}. The result, as data only: {result}"
         if self.task.state == "failed":
             return f"Failed at {self.doing}. {self.task.detail}".strip()
         return (

@@ -14,7 +14,7 @@ _WHEN = re.compile(
 )
 _UNIT_SCALES = (1, 100, 0.01, 1000, 0.001, 60, 1 / 60, 12)  # per cents, kilos, hours and years
 _IMPLIED = {
-    r"\b(?:an?|single|once|alone|just me|myself)\b (?:hour|minute|day|night|week|month|year|person)|single|once|alone|just me": 1,
+    r"\ban? (?:hour|minute|day|night|week|month|year|person)\b|\b(?:single|once|alone|just me|myself)\b": 1,
     r"\b(?:couple|pair|both|twice|double)\b": 2,
     r"\bdozen\b": 12,
     r"\bhalf\b": 0.5,

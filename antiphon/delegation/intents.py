@@ -10,7 +10,8 @@ _REFUSAL = re.compile(
 )
 _THANKS = re.compile(_LEAD + r"(?:thanks|thank you|cheers)\b")
 _WISH = re.compile(
-    r"\b(?:want|need|'d (?:like|love)|would (?:like|love)|looking|wonder\w*|interested|trying|please|can you|could you)\b"
+    r"\b(?:want|need|'d (?:like|love)|would (?:like|love)|looking|wonder\w*|interested|trying|"
+    r"please|can you|could you)\b"
 )
 _STATEMENT = re.compile(_LEAD + r"(?:i|we|he|she|they|it|that|this|you|my|our|his|her|their|the|there)\b")
 _QUESTION = re.compile(_LEAD + r"(?:what|when|where|who|why|how|which|is|are|do|does|did|will|has|have)\b")
@@ -29,11 +30,13 @@ _STATUS = re.compile(
     r"\bhow (?:much )?long(?:er)?(?: (?:\w+ ){0,5}take\b| (?:will|does|is) (?:it|that|this)\b| to go|$)|"
     r"\bhow(?:'s| is) (?:it|that) (?:going|coming)|\bany (?:luck|news|updates?|progress|results?)\b|"
     r"\b(?:done|finished|ready|anything|back) yet\b|\bare you (?:still|done|finished|nearly|almost|there)\b|"
-    r"\bwhat(?:'s| is) (?:the status|taking|happening)|\bwhat are you (?:doing|working on)|\bwhen will (?:it|that|you) be"
+    r"\bwhat(?:'s| is) (?:the status|taking|happening)|\bwhat are you (?:doing|working on)|"
+    r"\bwhen will (?:it|that|you) be"
 )
 _CAREFUL = re.compile(
-    r"\b(?:think (?:\w+ ){0,4}(?:carefully|hard|through|deeply|over)|carefully (?:think|consider|work)|careful thought|step by step|"
-    r"take your time|(?:work (?:it|this|that)|figure(?: it| this| that)?) out|work out (?:how|what|which|whether)|reason (?:through|about)|analy[sz]e|pros and cons|trade ?offs?)\b"
+    r"\b(?:think (?:\w+ ){0,4}(?:carefully|hard|through|deeply|over)|carefully (?:think|consider|work)|"
+    r"careful thought|step by step|take your time|(?:work (?:it|this|that)|figure(?: it| this| that)?) out|"
+    r"work out (?:how|what|which|whether)|reason (?:through|about)|analy[sz]e|pros and cons|trade ?offs?)\b"
 )
 _WEIGHING = re.compile(r"\b(?:compare|cheaper|better|worth|should (?:i|we) \w+ .* or|strategy|prove|calculate)\b")
 _YES = re.compile(

@@ -14,7 +14,8 @@ _SCALES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
 _SCALED = re.compile(rf"(\d+(?:\.\d+)?) ({'|'.join(_SCALES)})\b")
 _STUTTER = re.compile(r"(?i)\b([a-z']+(?: [a-z']+){0,2}), \1\b")
 _CORRECTION = re.compile(
-    r"(?i)(?<=\w)(?P<pause>[,.?!-]*) (?:(?:no|oh|wait|sorry|I mean|I meant|actually|rather|scratch that|make (?:that|it))\b"
+    r"(?i)(?<=\w)(?P<pause>[,.?!-]*) "
+    r"(?:(?:no|oh|wait|sorry|I mean|I meant|actually|rather|scratch that|make (?:that|it))\b"
     r"(?P<after>[,.]?) )+(?:it's )?(?P<link>(?:(?:on|for|to|in|at|the|my|a) )*)"
 )
 

@@ -9,73 +9,18 @@ from typing import Any
 from antiphon.delegation.task import Task
 from antiphon.delegation.tool import Tool
 
-_GERUNDS = {
-    verb: {
-        "get": "getting",
-        "set": "setting",
-        "run": "running",
-        "stop": "stopping",
-        "plan": "planning",
-        "log": "logging",
-        "cancel": "cancelling",
-        "transfer": "transferring",
-        "submit": "submitting",
-    }.get(verb, verb.removesuffix("e") + "ing")
-    for verb in [
-        "add",
-        "book",
-        "buy",
-        "calculate",
-        "call",
-        "cancel",
-        "change",
-        "check",
-        "compute",
-        "convert",
-        "count",
-        "create",
-        "delete",
-        "end",
-        "estimate",
-        "fetch",
-        "find",
-        "generate",
-        "get",
-        "list",
-        "log",
-        "look",
-        "make",
-        "open",
-        "order",
-        "pay",
-        "place",
-        "plan",
-        "play",
-        "read",
-        "record",
-        "register",
-        "remove",
-        "reserve",
-        "retrieve",
-        "run",
-        "save",
-        "schedule",
-        "search",
-        "send",
-        "set",
-        "start",
-        "stop",
-        "submit",
-        "track",
-        "transfer",
-        "translate",
-        "turn",
-        "update",
-        "verify",
-        "write",
-    ]
-}
-_EMPTY_WORDS = r"\w+ly|think\w*|about|through|please|should|would|could|which|there|their|these|whether|question|between|something|because|before|answer"
+_VERBS = """
+    add book buy calculate call change check compute convert count create delete end estimate fetch find generate list
+    look make open order pay place play read record register remove reserve retrieve save schedule search send start
+    track translate turn update verify write
+"""
+_DOUBLING_VERBS = "cancel get log plan run set stop submit transfer"
+_GERUNDS = {verb: f"{verb.removesuffix('e')}ing" for verb in _VERBS.split()}
+_GERUNDS |= {verb: f"{verb}{verb[-1]}ing" for verb in _DOUBLING_VERBS.split()}
+_EMPTY_WORDS = (
+    r"\w+ly|think\w*|about|through|please|should|would|could|which|there|their|these|whether|question|between|"
+    r"something|because|before|answer"
+)
 _STILL = (
     "Still {doing}, {elapsed} so far.",
     "It's been {elapsed}, and I'm still {doing}.",

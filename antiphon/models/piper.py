@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from piper import PiperConfig, PiperVoice, SynthesisConfig
-from piper.patch_voice_with_alignment import add_alignment_output
+from piper_tts import PiperConfig, PiperVoice, SynthesisConfig
+from piper_tts.patch_voice_with_alignment import add_alignment_output
 
 from antiphon.conversation.audio import Samples, Speech
 from antiphon.models.onnx_session import onnx_session

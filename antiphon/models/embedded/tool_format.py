@@ -15,7 +15,8 @@ _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator
 def with_tools(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
     listing = json.dumps([{"type": "function", "function": asdict(tool)} for tool in tools], ensure_ascii=False)
     system = (
-        f"{messages[0].text}\n\nAnswer only with function calls, in this format, or with an empty list if none is needed:\n"
+        f"{messages[0].text}\n\n"
+        "Answer only with function calls, in this format, or with an empty list if none is needed:\n"
         f'{OPEN}{{"name": "func_name", "arguments": {{"argument": "value"}}}}{CLOSE}\n\n'
         f"You have access to the following tools:\n<tools>{listing}</tools>"
     )

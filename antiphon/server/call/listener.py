@@ -22,7 +22,8 @@ MUMBLE = -1.3  # log probability per token, below which several words are not to
 FAINTER, FAINT, UNCLEAR = 0.2, 0.025, -0.35
 SWITCH_WORDS, SWITCH_CERTAINTY = 3, 0.8  # to change the call's language
 _ASIDE = re.compile(
-    r"^(?:(?:hey|sorry|not now|hang on|hold on) )?(?:honey|darling|sweetie|sweetheart|mum|mom|dad|kids)\b|\bi'm on (?:the phone|a call)\b"
+    r"^(?:(?:hey|sorry|not now|hang on|hold on) )?(?:honey|darling|sweetie|sweetheart|mum|mom|dad|kids)\b|"
+    r"\bi'm on (?:the phone|a call)\b"
 )
 
 

@@ -200,11 +200,13 @@ class Session:
                     if turn.announced:
                         self._emit(events.TurnDiscarded(turn.message.id))
         if self._turn and self._speaker.state is AgentState.QUIET:
-            turn = self._turn
-            turn.floor_won.set()
-            if turn.words is Words.TURN and not turn.announced:
-                turn.announced = True
-                self._emit(events.SpeechStarted(turn.message.id, turn.audio_ms))
+            self._give_floor(self._turn)
+
+    def _give_floor(self, turn: Turn) -> None:
+        turn.floor_won.set()
+        if turn.words is Words.TURN and not turn.announced:
+            turn.announced = True
+            self._emit(events.SpeechStarted(turn.message.id, turn.audio_ms))
 
     def _drop_work(self) -> None:
         if self._work:
@@ -222,6 +224,7 @@ class Session:
 
     def _commit(self, turn: Turn) -> None:
         assert self._work
+        self._give_floor(turn)
         self._speaker.take_on(self._work)
         self._turn, self._work, self._answered = None, None, turn
         self.desk.caller_quiet.set()
