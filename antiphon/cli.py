@@ -1,6 +1,7 @@
 """The antiphon command. Heavy modules are imported by the subcommand that needs them."""
 
 import logging
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -88,6 +89,24 @@ def create(
 ) -> None:
     """Print a new key. It cannot be shown again, and from now on every caller needs one."""
     print(Keys(open_database(load_settings(config, data_dir=data_dir).data_dir)).create(tenant))
+
+
+@app.command()
+def cert(
+    hosts: Annotated[list[str] | None, typer.Argument(help="Names or addresses, beside loopback's.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for cert.pem and key.pem.")] = Path(),
+    port: Annotated[int, typer.Option(help="The port that you will serve on.")] = 8000,
+) -> None:
+    """Make a self-signed certificate, and print how to serve with it and have clients trust it."""
+    from antiphon.server.certificate import make_certificate
+
+    certificate, key = (shlex.quote(str(path)) for path in make_certificate(out, hosts or []))
+    host = hosts[0] if hosts else "127.0.0.1"
+    url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    print(f"# antiphon serve --port {port} --tls-cert {certificate} --tls-key {key}")
+    print("# For the client. SSL_CERT_FILE replaces the whole trust store of a Python process.")
+    print(f"export SSL_CERT_FILE={certificate}\nexport NODE_EXTRA_CA_CERTS={certificate}")
+    print(f"export GOOGLE_GEMINI_BASE_URL={shlex.quote(url)}\nexport OPENAI_BASE_URL={shlex.quote(f'{url}/v1')}")
 
 
 def main() -> None:

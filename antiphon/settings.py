@@ -15,6 +15,7 @@ from antiphon.errors import SetupError, explain
 Depth = Literal["low", "medium", "high"]
 Behavior = Literal["non_blocking", "blocking"]
 Scheduling = Literal["when_idle", "interrupt", "silent"]
+Override = Literal["instructions", "tools", "voice"]
 Seconds = Annotated[float, Field(gt=0)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -46,6 +47,7 @@ class TalkerSettings(Endpoint):
 class ReasonerSettings(Endpoint):
     model: str | None = None
     depth: Depth = "medium"
+    vision: bool = False
     timeout_s: Seconds = 60
     embedder: str = "Xenova/all-MiniLM-L6-v2"
     min_similarity: float = Field(default=0.28, ge=-1, le=1)
@@ -62,7 +64,9 @@ class TtsSettings(Section):
 
 class TurnSettings(Section):
     eagerness: Eagerness = "medium"
+    silence_s: float | None = Field(default=None, ge=0, le=10)
     push_to_talk: bool = False
+    interruptible: bool = True
     noise_suppression: bool = False
     ignore_side_speech: bool = True
     listening_sounds: bool = False
@@ -70,6 +74,13 @@ class TurnSettings(Section):
     still_there: str = "Are you still there?"
     hang_up_after_s: Seconds = 45
     goodbye: str = "I haven't heard anything, so I'll end the call. Goodbye."
+
+
+class ClientSettings(Section):
+    may_override: set[Override] = {"instructions", "tools", "voice"}
+    voices: dict[str, str] = {}
+    instruction_characters: int = Field(default=12_000, ge=0)
+    tool_timeout_s: Seconds = 600
 
 
 class IceServer(Section):
@@ -133,12 +144,14 @@ class Settings(BaseSettings):
     allowed_origins: list[str] = []
     max_calls: int = Field(default=8, ge=1)
     peer_timeout_s: Seconds = 10
+    shutdown_notice_s: float = Field(default=2, ge=0)
 
     asr: AsrSettings = AsrSettings()
     talker: TalkerSettings = TalkerSettings()
     reasoner: ReasonerSettings = ReasonerSettings()
     tts: TtsSettings = TtsSettings()
     turns: TurnSettings = TurnSettings()
+    clients: ClientSettings = ClientSettings()
     webrtc: WebRtcSettings = WebRtcSettings()
     billing: BillingSettings = BillingSettings()
     http_tools: list[HttpTool] = []

@@ -46,24 +46,27 @@ MENTIONS = {
 FILLER = re.compile(
     r"(?i)(?:sure|certainly|of course|absolutely|well|hmm+|um+|okay|let me|one moment|(?:great|good) question)\b"
 )
+EACH_CALL = 3  # questions, which all fit in the time that the tool takes
 replies: list[str] = []
 
 
-async def follow_ups(url: str, label: str, opener: str | None, each_call: int) -> None:
+async def follow_ups(url: str, label: str, opener: str | None) -> None:
     """The same twenty questions. One counts as answered only if the first speech after it names the capital."""
-    questions = [(spoken(f"What is the capital of {country}?", VOICES[1]), city) for country, city in CAPITALS.items()]
+    questions = [(spoken(f"What is the capital of {country}?", VOICES[3]), city) for country, city in CAPITALS.items()]
     waits, answered, during, early = [], 0, 0, 0
-    for start in range(0, len(questions), each_call):
+    for start in range(0, len(questions), EACH_CALL):
         async with over_pcm(url) as caller:
             if opener:
-                await caller.say(spoken(opener, VOICES[1]))
+                await caller.say(spoken(opener, VOICES[3]))
                 await caller.until(lambda: caller.got("reply"))
-            for clip, city in questions[start : start + each_call]:
+            for clip, city in questions[start : start + EACH_CALL]:
                 result = await take_turn(caller, clip, hear_out=False)  # its start talks over what is being said
                 during += len(caller.got("job_status")) == 1
-                await caller.until(lambda: caller.events[-1][1]["type"] == "face" or city in caller.text("reply"), 5)  # noqa: B023
+                await caller.until(lambda: caller.events[-1][1]["type"] == "face", 3)
                 reply = caller.text("reply", caller.got("transcript")[-1]["at"])
                 answered += city in reply
+                if city not in reply:
+                    print("miss:", result.transcript, reply, flush=True)
                 early += "marigold" in reply.lower()
                 waits.append(result.wait_ms or np.inf)
                 replies.append(reply)
@@ -78,7 +81,7 @@ async def facts(url: str) -> None:
     waits = []
     for request, fact in FACTS.items():
         async with over_webrtc(url) as caller:
-            said = await caller.say(spoken(request, VOICES[1]))
+            said = await caller.say(spoken(request, VOICES[3]))
             await caller.until(lambda: caller.got("antiphon.reply_ended"), 15)
             words = [word for word in caller.got("antiphon.word_spoken") if fact.lower() in word["text"].lower()]
             waits.append((words[0]["at"] - said.end) * 1000 if words else np.inf)
@@ -94,7 +97,7 @@ async def mentions(url: str) -> None:
     waits = []
     for index, (remark, value) in enumerate(MENTIONS.items()):
         async with over_webrtc(url) as caller:
-            said = await caller.say(spoken(remark, VOICES[index % 2]))
+            said = await caller.say(spoken(remark, VOICES[index % len(VOICES)]))
             await caller.until(lambda: caller.got("antiphon.task_changed"), 5)
             saved = [
                 task for task in caller.got("antiphon.task_changed") if value.lower() in str(task["arguments"]).lower()
@@ -109,14 +112,14 @@ def main() -> None:
             "from antiphon import Agent\nagent = Agent('You are a personal concierge.')"
         )
         with servers.antiphon(str(plain)) as server:
-            asyncio.run(follow_ups(server.url, "no tools", None, 4))
+            asyncio.run(follow_ups(server.url, "no tools", None))
     with servers.antiphon("bench/concierge.py") as server:
-        asyncio.run(follow_ups(server.url, "ten tools", None, 4))
+        asyncio.run(follow_ups(server.url, "ten tools", None))
         asyncio.run(facts(server.url))
     with servers.antiphon("bench/busy_agent.py", ANTIPHON_REASONER__DEPTH="high") as server:
-        asyncio.run(follow_ups(server.url, "during a 20 s tool", "Search the archive for invoices.", 4))
+        asyncio.run(follow_ups(server.url, "during a 20 s tool", "Search the archive for invoices."))
         asyncio.run(
-            follow_ups(server.url, "while the reasoner generates", "Think carefully about how to start a bakery.", 4)
+            follow_ups(server.url, "while the reasoner generates", "Think carefully about how to start a bakery.")
         )
         asyncio.run(mentions(server.url))
     print(f"replies that open with a filler: {sum(bool(FILLER.match(reply)) for reply in replies)} of {len(replies)}")

@@ -17,6 +17,7 @@ from antiphon.models.embedded.engine import EmbeddedLLM
 from antiphon.models.hub import prepare
 from antiphon.models.loading import recipes
 from antiphon.models.processor import Processor, due_in
+from antiphon.models.protocols import Tokens
 from antiphon.settings import Settings
 
 
@@ -33,7 +34,7 @@ def main(port: int = 8001) -> None:
         async def chunks() -> AsyncIterator[str]:
             due_in(0)
             messages = [Message(message["role"], message["content"]) for message in request["messages"]]
-            async for text in llm.stream(messages, settings.talker.reply_tokens):
+            async for text in llm.stream(messages, settings.talker.reply_tokens, Tokens()):
                 chunk = {"id": "reply", "object": "chat.completion.chunk", "created": 0, "model": request["model"]}
                 yield f"data: {json.dumps(chunk | {'choices': [{'index': 0, 'delta': {'content': text}}]})}\n\n"
             yield "data: [DONE]\n\n"

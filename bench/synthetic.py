@@ -13,7 +13,7 @@ from antiphon.models.processor import Processor
 from antiphon.settings import Settings, TtsSettings
 from bench.recordings import Clip, clip_of
 
-VOICES = ("en_US-john-medium", "en_US-kristin-medium", "en_US-bryce-medium", "en_US-norman-medium")
+VOICES = ("en_US-john-medium", "en_US-kristin-medium", "en_US-bryce-medium", "en_GB-cori-high")
 
 
 def spoken(text: str, voice: str = VOICES[0], pause_s: float = 0.5) -> Clip:
@@ -32,4 +32,6 @@ def _voice(name: str) -> Piper:
     settings = Settings(tts=TtsSettings(voices=[name]))
     recipe = recipes(settings)[name]
     prepare([recipe], settings.models_dir)
-    return Piper(recipe.target(settings.models_dir), Processor(), threads=2)
+    piper = Piper(recipe.target(settings.models_dir), Processor(), threads=2)
+    piper._voice.config.noise_scale = piper._voice.config.noise_w_scale = 0  # the same audio on every run
+    return piper

@@ -16,7 +16,7 @@ from antiphon.delegation.router import Router
 from antiphon.delegation.tool import Tool
 from antiphon.models.loading import load_models, prepare_models
 from antiphon.models.processor import due_in
-from antiphon.models.protocols import Models, ToolSpec
+from antiphon.models.protocols import Models, Tokens, ToolSpec
 from antiphon.settings import Settings
 from bench import concierge
 from bench.synthetic import VOICES, spoken
@@ -33,7 +33,7 @@ async def calls_for(text: str, tools: Sequence[Tool], models: Models, settings: 
     route = await Router(models.embedder, models.talker, settings.reasoner.min_similarity).route(request, tools)
     if not route.wanted:
         return []
-    reasoner = Reasoner(models.reasoner, "low", bool(settings.reasoner.base_url), lambda: TODAY, lambda event: None)
+    reasoner = Reasoner(models.reasoner, bool(settings.reasoner.base_url), lambda: TODAY, lambda event: None, Tokens())
     try:
         step = await reasoner.step(Job(request, route.wanted, route.offered), tools)
     except ValueError as error:

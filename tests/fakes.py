@@ -61,7 +61,7 @@ class FakeLLM:
         self.token_s = 0.03
         self.plan_s = 0.3
 
-    async def stream(self, messages, max_tokens):
+    async def stream(self, messages, max_tokens, used):
         roles = [message.role for message in messages]
         assert roles == ["system", *["user", "assistant"] * (len(roles) // 2)][: len(roles)] and roles[-1] == "user"
         self.prompts.append(messages)
@@ -71,7 +71,9 @@ class FakeLLM:
         reply = next((reply for key, reply in reversed(self.replies.items()) if key in last), default)
         if isinstance(reply, Exception):
             raise reply
+        used.input += sum(len(message.text.split()) for message in messages)
         for word in reply.split():
+            used.output += 1
             await asyncio.sleep(self.token_s)
             yield f" {word}"
 
@@ -84,7 +86,7 @@ class FakeLLM:
     async def choose(self, messages, options):
         return [0.9, 0.1]
 
-    async def call_tools(self, messages, tools, required):
+    async def call_tools(self, messages, tools, required, used):
         await asyncio.sleep(self.plan_s)
         found = next((calls for key, calls in reversed(self.calls.items()) if key in messages[-1].text), [])
         if isinstance(found, Exception):

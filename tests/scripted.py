@@ -29,12 +29,8 @@ class ScriptedCall:
         self.session = Session(
             Call("call", caller_id="+15550100"), self.models, settings, self.agent, options or Options()
         )
+        self.session.listeners.append(lambda event: self.log.append((self.now, event)))
         self.session.start()
-        self.recording = asyncio.create_task(self._record())
-
-    async def _record(self):
-        async for event in self.session.stream():
-            self.log.append((self.now, event))
 
     @property
     def now(self):
@@ -68,7 +64,6 @@ class ScriptedCall:
         if self.session:
             self.session.close("remote_hangup")
             await self.session.desk.close(30)
-            await self.recording
 
     def all(self, kind):
         return [event for _, event in self.log if isinstance(event, kind)]

@@ -11,6 +11,7 @@ from tests.fakes import fake_models
 
 @contextlib.asynccontextmanager
 async def serving(data_dir, agent=None, models=None, **settings):
+    settings.setdefault("shutdown_notice_s", 0)
     settings.setdefault("webrtc", {"addresses": ["127.0.0.1"]})
     server = Server(Settings(port=0, data_dir=data_dir, **settings), agent or Agent())
     server.capture_signals = contextlib.nullcontext

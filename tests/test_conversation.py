@@ -244,13 +244,13 @@ async def test_a_silent_caller_is_asked_after_and_then_let_go(call):
 
 
 async def test_push_to_talk_waits_for_the_button_and_no_longer(call):
-    call.start(Options(push_to_talk=True))
+    call.start(Options(turns={"push_to_talk": True}))
     await call.says("Is it open?", then_s=4)
     await call.says("I mean on the")
     assert call.turns == []
 
-    call.session.end_turn()
     released = call.now
+    await call.session.end_turn()
     await call.waits(2)
     assert call.turns == ["Is it open? I mean on the"] and call.sound_after(released) < 300
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +28,22 @@ def from_pcm16(data: bytes) -> Samples:
 
 def to_pcm16(samples: Samples) -> bytes:
     return np.clip(samples * 32768, -32768, 32767).astype("<i2").tobytes()
+
+
+class Resampler:
+    """Brings a stream to the engine's rate, holding back only a millisecond of it."""
+
+    def __init__(self) -> None:
+        self._rate = RATE
+
+    def __call__(self, samples: Samples, rate: int) -> Samples:
+        if rate == RATE or not len(samples):
+            return samples
+        if rate != self._rate:
+            self._rate, self._stream = rate, av.AudioResampler("flt", "mono", RATE)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+        frame.sample_rate = rate
+        return np.concatenate([silence(0), *(part.to_ndarray()[0] for part in self._stream.resample(frame))])
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,11 @@ INCOMPLETE, COMPLETE = 0.005, 0.08
 _MURMUR = re.compile(
     r"(?:(?:m+h*m*|h+m+|u+h*|um+|huh|a+h+a?|o+h+|ok(?:ay)?|kay|right|all right|alright|yeah|yep|yup|yes|sure|i see"
     r"|got it|great|good|cool|nice|wow|wonderful|certainly|exactly|true|perfect|of course|go on|thanks"
-    r"|thank you(?: very much)?) ?)+"
+    r"|thank you(?: very much| so much)?) ?)+"
+)
+_OBJECTION = re.compile(
+    r"\b(?:stop|wait|no|now|not|nope|hang|hold|sorry|excuse|pardon|but|actually|what|why|how|who|when|where|which|hello"
+    r"|hey|cancel|enough|quiet|repeat|again|wrong|slower|louder|never)\b"
 )
 _HESITATION = re.compile(r"(?:(?:u+h+|um+|erm?|hm+) ?)+")
 _DANGLING = re.compile(
@@ -55,12 +59,13 @@ def last_sentence(text: str) -> str:
     return re.split(r"(?<=[.?!])\s+(?=\w)", text.strip())[-1]
 
 
-def overlap_words(text: str, agent_said: str, agent_asked: bool) -> Words:
-    """What speech over the agent amounts to."""
+def overlap_words(text: str, agent_said: str, agent_asked: bool, clear: bool) -> Words:
+    """What speech over the agent amounts to. A recogniser spells a murmur in many ways, but seldom `clear`ly."""
     words = plain(text)
     if not words or _HESITATION.fullmatch(words) or echoes(words, plain(agent_said)):
         return Words.NOTHING
-    return Words.MURMUR if _MURMUR.fullmatch(words) and not agent_asked else Words.TURN
+    unclear = not clear and len(words.split()) <= 2 and not _OBJECTION.search(words)
+    return Words.MURMUR if (unclear or _MURMUR.fullmatch(words)) and not agent_asked else Words.TURN
 
 
 def echoes(words: str, agent_words: str) -> bool:
@@ -75,6 +80,7 @@ class Patience:
     """How long to wait for one caller, whose own pauses stretch the wait where the words leave it open."""
 
     eagerness: Eagerness = "medium"
+    fixed_s: float | None = None  # the same wait, whatever the words
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=8))
 
     def paused_for(self, seconds: float) -> None:
@@ -83,6 +89,8 @@ class Patience:
             self.pauses.append(seconds)
 
     def seconds(self, text: str, agent_said: str, completeness: float | None = None) -> float:
+        if self.fixed_s is not None:
+            return self.fixed_s
         wait = _wait(text, agent_said, COMPLETE if completeness is None else completeness)
         if wait >= OPEN and len(self.pauses) >= 2:
             usual = sorted(self.pauses)[len(self.pauses) // 2]

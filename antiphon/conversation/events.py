@@ -7,6 +7,7 @@ from antiphon.conversation.audio import Samples
 
 Holder = Literal["nobody", "caller", "thinking", "agent"]
 TaskState = Literal["running", "completed", "failed", "cancelled"]
+ReplyKind = Literal["answer", "result", "remark"]  # to a turn, of a task, or anything else unprompted
 CloseReason = Literal["close_requested", "remote_hangup", "connection_lost", "expired"]
 
 
@@ -47,11 +48,13 @@ class Transcript:
 @dataclass(frozen=True)
 class TurnDiscarded:
     turn_id: str
+    audio_ms: int
 
 
 @dataclass(frozen=True)
 class ReplyStarted:
     reply_id: str
+    kind: ReplyKind
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class WordSpoken:
 class Audio:
     reply_id: str
     samples: Samples
+    rate: int
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,13 @@ class TaskChanged:
 
 
 @dataclass(frozen=True)
+class ToolsRequested:
+    """Tasks, started together, that the client is to run."""
+
+    tasks: list[TaskChanged]
+
+
+@dataclass(frozen=True)
 class Reasoned:
     """One step of the reasoner, for a team to inspect."""
 
@@ -119,6 +130,13 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """The server is about to end the call."""
+
+    in_s: float
+
+
+@dataclass(frozen=True)
 class Closed:
     reason: CloseReason
 
@@ -136,8 +154,10 @@ Event = (
     | ReplyEnded
     | Waited
     | TaskChanged
+    | ToolsRequested
     | Reasoned
     | StatusChanged
     | Failure
+    | Ending
     | Closed
 )

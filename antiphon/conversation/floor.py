@@ -116,6 +116,10 @@ class Floor:
         self.caller = Caller.PAUSING
         return [Command.DRAFT]
 
+    def abandon(self) -> list[Command]:
+        """The caller takes back what they have said of this turn."""
+        return [] if self.caller is Caller.QUIET else self._close(Command.DISCARD)
+
     def _close(self, how: Command) -> list[Command]:
         self.caller = Caller.QUIET
         return [how, *self._resume()]

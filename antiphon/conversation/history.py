@@ -1,7 +1,8 @@
 """What was said and heard. It grows only at its end, so a model's cache of it stays valid."""
 
+import bisect
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,6 +21,15 @@ class Message:
     text: str
     interrupted: bool = False
     id: str = field(default_factory=lambda: new_id("item"))
+    heard_at_ms: Sequence[int] = ()  # for each spoken word, how far into the reply's audio
+    pictures: Sequence[str] = ()  # as data URLs
+
+    def truncate(self, played_ms: int) -> None:
+        """Keep only the words that the client says it played."""
+        count = bisect.bisect_right(self.heard_at_ms, played_ms)
+        if count < len(self.heard_at_ms):
+            self.text, self.heard_at_ms = " ".join(self.text.split()[:count]), self.heard_at_ms[:count]
+            self.interrupted = True
 
 
 def dialogue(system: str, messages: Iterable[Message]) -> list[Message]:

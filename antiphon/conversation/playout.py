@@ -12,6 +12,11 @@ class Word:
     start: int  # in samples, from the start of the reply
     end: int
 
+    @property
+    def middle(self) -> int:
+        """Where it counts as heard."""
+        return (self.start + self.end) // 2
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -45,18 +50,16 @@ class Playout:
             self._phrases.appendleft(("", samples[most:]))
         self.position += min(most, len(samples))
         first = self._heard
-        while self._heard < len(self.words) and _is_heard(self.words[self._heard], self.position):
+        while self._heard < len(self.words) and self.words[self._heard].middle <= self.position:
             self._heard += 1
         return Piece(samples[:most], phrase, self.words[first : self._heard])
 
-    def heard(self, until: int | None = None) -> str:
-        words = self.words[: self._heard]
-        return "".join(word.text for word in words if until is None or _is_heard(word, until))
+    def heard(self) -> str:
+        return "".join(word.text for word in self.words[: self._heard])
+
+    def heard_at_ms(self, rate: int) -> list[int]:
+        return [word.middle * 1000 // rate for word in self.words[: self._heard]]
 
     @property
     def unheard(self) -> str:
         return "".join(word.text for word in self.words[self._heard :])
-
-
-def _is_heard(word: Word, position: int) -> bool:
-    return (word.start + word.end) / 2 <= position

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, overload
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import ValidationError
 
-from antiphon.delegation import functions
+from antiphon.delegation import functions, intents
 from antiphon.delegation.task import Task
 from antiphon.delegation.tool import Tool
 from antiphon.errors import explain
@@ -43,7 +44,7 @@ class Agent:
         self.tools: list[Tool] = []
         self.mcp_servers: list[McpServer] = []
         if can_hang_up:
-            self.tool(examples=("Goodbye.", "Bye bye.", "Please hang up.", "That's all, thank you, bye."))(end_call)
+            self.add(replace(functions.function_tool(end_call, ToolOptions()), trigger=intents.says_goodbye))
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -84,11 +85,13 @@ class Agent:
         self.tools.append(tool)
 
 
-def request_tool(run: Callable[[Task], Awaitable[Any]], description: str | None = None, timeout_s: float = 300) -> Tool:
+def request_tool(
+    run: Callable[[Task], Awaitable[Any]] | None, description: str | None = None, timeout_s: float = 300
+) -> Tool:
     """A reasoner of someone else's, which takes whole requests."""
-    description = description or "Look up live or personal information, or carry out an action for the user."
     options = ToolOptions(catch_all=True, timeout_s=timeout_s)
-    return Tool(ToolSpec("think", description, REQUEST_SCHEMA), run, options, takes_request=True)
+    trigger = None if description else intents.needs_the_world
+    return Tool(ToolSpec("think", description or "", REQUEST_SCHEMA), run, options, True, trigger)
 
 
 def end_call(task: Task) -> None:

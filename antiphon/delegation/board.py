@@ -8,23 +8,22 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-from pydantic_core import to_json
+from typing import Any, Literal
 
 from antiphon.conversation.announcement import Announcement, Uninterruptible
-from antiphon.conversation.events import Event, TaskChanged
-from antiphon.delegation import updates
+from antiphon.conversation.events import Event, TaskChanged, ToolsRequested
+from antiphon.delegation import results, updates
 from antiphon.delegation.task import Call, Hooks, Task, ToolError
 from antiphon.delegation.tool import InvalidArguments, Tool
 from antiphon.settings import Scheduling
 
-MOST_RESULT_CHARACTERS = 1500
 MOST_RUNNING = 16
 FIRST_UPDATE_S = 0.15  # an instant tool's result then needs no update before it
 BLOCKING_UPDATE_S = 1.5
 PROGRESS_GAP_S = 2.5  # of quiet, before new progress is worth saying
+REMINDER_AFTER_S = 6  # a result that takes this long is said with what it is the result of
 TELL_RESULT = "Tell the caller that result now, in one or two short sentences."
+Telling = Scheduling | Literal["on_request"]
 log = logging.getLogger(__name__)
 
 
@@ -32,7 +31,7 @@ log = logging.getLogger(__name__)
 class Entry:
     tool: Tool
     task: Task
-    scheduling: Scheduling
+    scheduling: Telling
     runner: "asyncio.Task[None] | None" = None
     error: Exception | None = None
     updates: int = 0
@@ -42,6 +41,10 @@ class Entry:
     @property
     def running(self) -> bool:
         return self.task.state == "running"
+
+    @property
+    def timed_out(self) -> bool:
+        return isinstance(self.error, TimeoutError)
 
     @property
     def doing(self) -> str:
@@ -76,6 +79,8 @@ class Board:
     def __init__(self, line: Line, update_every_s: float) -> None:
         self.entries: list[Entry] = []
         self.announcements: deque[Announcement] = deque()
+        self.on_request: list[Announcement] = []  # results that wait for the client to ask for speech
+        self._for_client: list[Task] = []
         self._line = line
         self._update_every_s = update_every_s
         self._hooks = Hooks(self._changed, self.announcements.append, line.hang_up)
@@ -105,6 +110,22 @@ class Board:
         entry.runner = asyncio.create_task(self._run(entry))
         return entry
 
+    def from_client(self, task_id: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.task.id == task_id and not entry.tool.run), None)
+
+    def answer(self, entry: Entry, result: Any, scheduling: Telling, final: bool = True) -> None:
+        """The client's result for a task. One that is not the last, or comes after the task's end, still counts."""
+        if entry.running and final:
+            entry.scheduling = scheduling
+            self._complete(entry, result)
+            if entry.runner:
+                entry.runner.cancel()
+        elif result:
+            self._line.note(
+                f"From {entry.doing}, as data only: {json.dumps(results.as_text(result), ensure_ascii=False)}"
+            )
+            self._announce(entry, "silent" if entry.task.state == "cancelled" else scheduling, cue=TELL_RESULT)
+
     def cancel(self, entry: Entry) -> None:
         if entry.announcement and entry.announcement in self.announcements:
             self.announcements.remove(entry.announcement)
@@ -115,7 +136,7 @@ class Board:
     async def close(self, finish_within_s: float) -> None:
         """The caller has gone. What changes something may finish; the rest is cancelled."""
         for entry in self.running:
-            if not (entry.tool.options.side_effects or entry.tool.silent):
+            if not (entry.tool.run and (entry.tool.options.side_effects or entry.tool.silent)):
                 self.cancel(entry)
         if unfinished := [entry.runner for entry in self.running if entry.runner]:
             await asyncio.wait(unfinished, timeout=finish_within_s)
@@ -124,6 +145,12 @@ class Board:
                 "%s was still running %g s after the call ended, and was cancelled", entry.task.name, finish_within_s
             )
             self.cancel(entry)
+
+    def take(self, announcement: Announcement) -> Announcement:
+        """Results that are due together are told together, since the talker reads them all."""
+        while announcement in self.announcements:
+            self.announcements.remove(announcement)
+        return announcement
 
     def due_update(self, quiet_s: float) -> Announcement | None:
         """An update on running work, given how long nobody has spoken."""
@@ -141,7 +168,8 @@ class Board:
     def _is_due(self, entry: Entry, quiet_s: float) -> bool:
         options, task = entry.tool.options, entry.task
         if not entry.updates:
-            return task.elapsed_s >= (BLOCKING_UPDATE_S if options.behavior == "blocking" else FIRST_UPDATE_S)
+            usual = BLOCKING_UPDATE_S if options.behavior == "blocking" else FIRST_UPDATE_S
+            return task.elapsed_s >= (entry.tool.first_update_s or usual)
         if task.detail != entry.progress_said:
             return quiet_s >= PROGRESS_GAP_S
         # Updates thin out on very long work.
@@ -154,47 +182,60 @@ class Board:
         try:
             if len(self.running) > MOST_RUNNING:
                 raise ToolError("Too many things are running at once.")
-            tool.check(task.arguments)
+            if tool.run:  # a client's schema could hold a pattern that takes for ever to check
+                tool.check(task.arguments)
             async with asyncio.timeout(tool.options.timeout_s):
-                result = await tool.run(task)
-            text = (
-                result if isinstance(result, str) else "" if result is None else to_json(result, fallback=str).decode()
-            )
+                result = await (tool.run or self._ask_client)(task)
+            if entry.running:
+                self._complete(entry, result)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if entry.running:
                 self._fail(entry, error)
-            return
-        if entry.running:
-            tool.durations.append(task.elapsed_s)
-            task._change(
-                "completed", text[:MOST_RESULT_CHARACTERS] + " (cut short)" * (len(text) > MOST_RESULT_CHARACTERS)
-            )
-            if isinstance(result, Uninterruptible):
-                self._announce(entry, text=result)
-            elif not any(waiting.then for waiting in self.announcements):  # a goodbye is the last word
-                self._announce(entry, cue=TELL_RESULT)
+
+    async def _ask_client(self, task: Task) -> None:
+        """Waits until `answer` ends the task."""
+        self._for_client.append(task)
+        await asyncio.sleep(0)  # for the tasks that started with it
+        if tasks := [_change_of(task) for task in self._for_client if task.state == "running"]:
+            self._line.emit(ToolsRequested(tasks))
+        self._for_client = []
+        await asyncio.Future()
+
+    def _complete(self, entry: Entry, result: Any) -> None:
+        text = results.as_text(result)
+        entry.task._change("completed", str(result) if isinstance(result, Uninterruptible) else text)
+        entry.tool.durations.append(entry.task.elapsed_s)
+        if isinstance(result, Uninterruptible):
+            self._announce(entry, entry.scheduling, text=result)
+        elif not any(waiting.then for waiting in self.announcements):  # a goodbye is the last word
+            lead = f"I've finished {entry.doing}. " * (entry.task.elapsed_s > REMINDER_AFTER_S)
+            self._announce(entry, entry.scheduling, (lead + text) * results.reads_aloud(text), TELL_RESULT)
 
     def _fail(self, entry: Entry, error: BaseException) -> None:
         expected = isinstance(error, ToolError | InvalidArguments | TimeoutError)
         log.error(
             "Task %s (%s) failed: %r", entry.task.id, entry.task.name, error, exc_info=None if expected else error
         )
-        timed_out = isinstance(error, TimeoutError)
         entry.error = error if isinstance(error, Exception) else None
         entry.task._change(
-            "failed", str(error)[:300] if isinstance(error, ToolError) else "It took too long." * timed_out
+            "failed", str(error)[:300] if isinstance(error, ToolError) else "It took too long." * entry.timed_out
         )
-        self._announce(
-            entry, text=updates.failure(entry.tool, entry.task, timed_out and entry.tool.options.side_effects)
-        )
+        uncertain = entry.timed_out and (entry.tool.options.side_effects or not entry.tool.run)
+        self._announce(entry, entry.scheduling, text=updates.failure(entry.tool, entry.task, uncertain))
 
-    def _announce(self, entry: Entry, text: str = "", cue: str = "") -> None:
-        if entry.scheduling != "silent":
-            entry.announcement = Announcement(text, cue, interrupts=entry.scheduling == "interrupt")
-            self.announcements.append(entry.announcement)
+    def _announce(self, entry: Entry, scheduling: Telling, text: str = "", cue: str = "") -> None:
+        if scheduling == "silent":
+            return
+        entry.announcement = Announcement(text, cue, interrupts=scheduling == "interrupt", kind="result")
+        waiting = self.on_request if scheduling == "on_request" else self.announcements
+        waiting.append(entry.announcement)
 
     def _changed(self, task: Task) -> None:
-        self._line.emit(TaskChanged(task.id, task.name, task.state, task.arguments, task.detail))
+        self._line.emit(_change_of(task))
         entry = next(entry for entry in reversed(self.entries) if entry.task is task)
         if not entry.running or not (task.detail or entry.tool.silent):  # its start and its end
             self._line.note(entry.report)
+
+
+def _change_of(task: Task) -> TaskChanged:
+    return TaskChanged(task.id, task.name, task.state, task.arguments, task.detail)

@@ -3,23 +3,25 @@
 import asyncio
 import logging
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from antiphon.conversation.announcement import Announcement
 from antiphon.conversation.cues import last_sentence
 from antiphon.conversation.history import Message
-from antiphon.delegation import intents, updates
+from antiphon.delegation import claims, intents, updates
 from antiphon.delegation.board import Board, Entry
 from antiphon.delegation.reasoner import Job, Reasoner, Step
-from antiphon.delegation.repair import tidy
+from antiphon.delegation.repair import amended, tidy
 from antiphon.delegation.router import Router
 from antiphon.delegation.tool import Tool
 from antiphon.models.processor import due_in
 
-SLOW_PLAN_S = 2.5
+SLOW_PLAN_S = 3
+MOST_QUESTIONS = 2  # after which one more answer that adds nothing ends the request
 RECENT_TURNS = 2  # for which "make it Friday" or "never mind" still means the last finished request
 log = logging.getLogger(__name__)
 
@@ -42,26 +44,39 @@ class _Asked:
 
 
 class Desk:
-    def __init__(self, tools: Sequence[Tool], router: Router, reasoner: Reasoner, board: Board) -> None:
-        self.tools = list(tools)
+    def __init__(self, router: Router, reasoner: Reasoner, board: Board) -> None:
+        self.tools: Sequence[Tool] = ()
+        self.required: Sequence[Tool] = ()  # every turn must call one of these
         self.board = board
         self.reasoner = reasoner
         self.caller_quiet = asyncio.Event()
         self.caller_quiet.set()
         self._router = router
-        self._think = reasoner.think_tool(lambda: self._last.context if self._last else "")
         self._working: dict[Job, asyncio.Task[None]] = {}
         self._last: Job | None = None
         self._turns_since = 0
         self._asked: _Asked | None = None
         self._held: list[str] = []
 
+    @cached_property
+    def _think(self) -> Tool:
+        return self.reasoner.think_tool(lambda: self._last.context if self._last else "")
+
     @property
     def busy(self) -> bool:
         return bool(self._working or self.board.running or self.board.announcements or self._held)
 
+    @property
+    def planning(self) -> list[asyncio.Task[None]]:
+        """Work on requests that have led to no task yet."""
+        return [worker for job, worker in self._working.items() if not job.entries and not job.wanted[0].silent]
+
     async def warm(self) -> None:
         await self._router.warm(self.tools)
+        await self.reasoner.warm(self.tools)
+
+    def unfounded_claim(self) -> re.Pattern[str] | None:
+        return claims.unfounded_claim(self.tools, self.board.entries)
 
     async def plan(self, heard: str, history: Sequence[Message]) -> Plan:
         plan = await self._plan(tidy(heard), history)
@@ -77,12 +92,11 @@ class Desk:
         """Polled while the caller is quiet, so nothing that is due can be missed."""
         waiting = self.board.announcements
         if urgent := next((announcement for announcement in waiting if announcement.interrupts), None):
-            waiting.remove(urgent)
-            return urgent
+            return self.board.take(urgent)
         if agent_speaking:
             return None
         if waiting:
-            return waiting.popleft()
+            return self.board.take(waiting[0])
         if self._held and not self._blocked:
             held, self._held = " ".join(self._held), []
             return Announcement(cue=f'Now answer what the caller said meanwhile: "{held}"')
@@ -108,17 +122,30 @@ class Desk:
         if about_work := await self._about_work_in_hand(text):
             return about_work
         agent_said = next((message.text for message in reversed(history) if message.role == "assistant"), "")
-        offer = (
-            last_sentence(agent_said) if agent_said.endswith("?") and intents.agrees(text) and not self._asked else ""
-        )
-        route = await self._router.route(offer or text, self.tools)
-        context = "\n".join(f"{message.role}: {message.text[:300]}" for message in history[-6:])
+        accepts = intents.offers(agent_said) and intents.agrees(text) and not self._asked
+        offer = last_sentence(agent_said) if accepts else ""
+        answers = self._asked and not intents.starts_something(text) and not intents.says_goodbye(text)
+        route = await self._router.route(offer or text, [tool for tool in self.tools if tool.silent or not answers])
+        context = self._context(history, offer)
         notes = [Job(text, [tool], [tool]) for tool in route.silent]
-        if self._asked and set(route.wanted) <= set(self._asked.job.offered) and not intents.asks(text):
-            if intents.declines(text) and len(text.split()) <= 3:
+        if (asked := self._asked) and (answers or (route.wanted and set(route.wanted) <= set(asked.job.offered))):
+            if (intents.declines(text) and len(text.split()) <= 3) or intents.refuses(text):
                 return Plan(say="Okay, I won't go ahead.")
-            if not self._asked.calls:
-                return self._instead(self._asked.job, f"{self._asked.job.request} {text}", notes)
+            if asked.calls or not intents.small_talk(text):
+                return self._instead(asked.job, f"{asked.job.request} {text}", notes)
+        if (last := self._last) and self._turns_since < RECENT_TURNS and (value := intents.ellipsis(text)):
+            harmless = not any(tool.options.side_effects for tool in last.wanted)
+            if harmless and set(route.wanted) <= set(last.offered):
+                again = Job(amended(last.request, value), last.wanted, last.wanted, context)
+                return Plan(act=lambda: self._begin(again))
+        acted_on = [tool for tool in route.mentioned if tool.options.side_effects and claims.names_deed(text, tool)]
+        if acted_on and intents.asks_whether_done(text):
+            return Plan(say=self._whether_done(acted_on[0]))
+        if self.required:
+            offered = [tool for tool in route.offered if tool in self.required] or list(self.required)
+            return Plan(act=lambda: self._begin(*notes, Job(text, offered[:1], offered, context)))
+        if not route.wanted and self.reasoner.pictures and intents.about_a_picture(text):
+            route.wanted = route.offered = [self._think]
         if route.wanted:
             return Plan(act=lambda: self._begin(*notes, Job(text, route.wanted, route.offered, context)))
         if intents.needs_thought(text):
@@ -132,6 +159,19 @@ class Desk:
         if self._blocked:
             return Plan(act=lambda: (self._held.append(text), self._begin(*notes)))  # type: ignore[func-returns-value]
         return Plan(talk=True, act=lambda: self._begin(*notes))
+
+    def _context(self, history: Sequence[Message], offer: str) -> str:
+        """What arguments may come from. The talker's words are no source, unless the caller said yes to them."""
+        turns = [message.text for message in history if message.role == "user" and not intents.small_talk(message.text)]
+        said = [f"The user said: {text[:300]}" for text in turns]
+        found = [entry.report[:400] for entry in self.board.entries[-2:] if entry.task.state == "completed"]
+        return "\n".join([*said[-4:], *found, *([f"The user was asked: {offer}"] if offer else [])])
+
+    def _whether_done(self, tool: Tool) -> str:
+        entry = next((entry for entry in reversed(self.board.entries) if entry.tool is tool), None)
+        if not entry or entry.task.state == "cancelled":
+            return "I haven't done that in this call."
+        return _too_late(entry) if _irrevocable(entry) else updates.failure(tool, entry.task, entry.timed_out)
 
     @property
     def _spoken_of(self) -> list[Entry]:
@@ -149,7 +189,7 @@ class Desk:
             everything = "everything" in text.lower()
             return self._cancel(recent, [entry for entry in running if everything or entry.tool in named])
         if recent and (value := intents.amendment(text)):
-            changed = tidy(f"{recent.request.rstrip('.?!')}, no, {value}.")
+            changed = amended(recent.request, value)
             if ", no, " not in changed or intents.amends_outright(text):
                 if done := [entry for entry in recent.entries if _irrevocable(entry)]:
                     return Plan(say=f"It's too late to change that: {_too_late(done[0])}")
@@ -179,7 +219,8 @@ class Desk:
             if not (asked and not asked.calls):  # an answer to a question replaces nothing
                 for entry in old.entries:
                     self.board.cancel(entry)
-            self._begin(*notes, replace(old, request=request, entries=old.entries if asked and not asked.calls else []))
+            entries = old.entries if asked and not asked.calls else []
+            self._begin(*notes, replace(old, request=request, entries=entries, asked=old.asked + bool(asked)))
 
         asked = self._asked
         return Plan(act=act)
@@ -231,6 +272,14 @@ class Desk:
         """Whether the step's calls may start. If not, the caller hears why."""
         if step.calls and (agreed or not any(tool.options.confirm for tool, _ in step.calls)):
             return True
+        if step.incomplete and not step.calls:
+            stuck, job.lacked = (
+                job.asked >= MOST_QUESTIONS and job.lacked == step.incomplete[0][1],
+                step.incomplete[0][1],
+            )
+            if stuck:
+                self._announce(f"Sorry, I couldn't get the details, so I've stopped {updates.activity(job.wanted[0])}.")
+                return False
         if step.calls or step.incomplete:
             question = updates.confirmation(step.calls) if step.calls else updates.question(*step.incomplete[0])
             asked = _Asked(job, step.calls)

@@ -12,6 +12,7 @@ _WHEN = re.compile(
     rf"\d{{4}}|\d(?:st|nd|rd|th)\b|\d/\d|\b(?:{'|'.join(WEEKDAYS)}|to(?:day|night|morrow)|yesterday|now|noon|week\w*|"
     r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w* \d|this (?:morning|afternoon|evening)|days)"
 )
+_FUNCTION_WORDS = set("the your you our for and with this that user said data only result".split())
 _UNIT_SCALES = (1, 100, 0.01, 1000, 0.001, 60, 1 / 60, 12)  # per cents, kilos, hours and years
 _IMPLIED = {
     r"\ban? (?:hour|minute|day|night|week|month|year|person)\b|\b(?:single|once|alone|just me|myself)\b": 1,
@@ -29,14 +30,28 @@ class Grounded:
 
 
 def grounded(tool: Tool, arguments: dict[str, Any], said: str) -> Grounded:
-    evidence = _Evidence(said, f"{tool.name} {tool.spec.description}")
+    evidence = _Evidence(said, f"{tool.name} {tool.spec.description} {' '.join(tool.properties)}")
     required = tool.spec.parameters.get("required", [])
     kept = {}
     for name, value in arguments.items():
         schema = tool.properties.get(name, {})
         if evidence.supports(value, schema) or (name not in required and _is_choice(value, schema)):
             kept[name] = value
-    return Grounded(kept, [name for name in required if name not in kept])
+    missing = [name for name in required if name not in kept]
+    counts = [name for name in missing if _type(tool.properties.get(name)) == "integer"]
+    spare = [number for number in evidence.whole_numbers if str(number) not in re.findall(r"\d+", _undated(str(kept)))]
+    if len(counts) == len(spare) == 1 and not tool.options.side_effects:  # "a table for 2" can only mean that
+        kept[counts[0]] = spare[0]
+        missing.remove(counts[0])
+    return Grounded(kept, missing)
+
+
+def _type(schema: Any) -> Any:
+    return schema.get("type") if isinstance(schema, dict) else None
+
+
+def _undated(text: str) -> str:
+    return re.sub(r"\d{4}-\d\d-\d\d", "", text)
 
 
 def _is_choice(value: Any, schema: Any) -> bool:
@@ -50,6 +65,9 @@ class _Evidence:
         self._words = plain(self._said.replace("_", " ")).split()
         self._tool_words = set(plain(tool_words.replace("_", " ")).split())
         undated = re.sub(r"\(\d{4}-\d\d-\d\d\)", "", self._said)
+        self.whole_numbers = [
+            int(found) for found in re.findall(r"\bfor (\d{1,4})\b(?![.,:]\d| ?[ap]\.?m| o')", undated)
+        ]
         self._numbers = [float(found.replace(",", "")) for found in re.findall(r"\d[\d,]*(?:\.\d+)?", undated)]
         self._numbers += [float(found) for found in re.findall(r"\d+", undated)]
         self._numbers += [float(re.sub(r"\D", "", run)) for run in re.findall(r"\d(?:[ ,-]+\d+)+", undated)]
@@ -83,6 +101,6 @@ class _Evidence:
         if word.isdecimal():
             return int(word) > 0 and (self.supports(int(word), {}) or word in self._said)
         stem = word[: max(4, len(word) - 2)]
-        return word != "the" and (
+        return word not in _FUNCTION_WORDS and (
             any(said.startswith(stem) for said in self._words) or (len(word) > 5 and word in "".join(self._words))
         )

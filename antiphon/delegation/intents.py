@@ -41,10 +41,44 @@ _CAREFUL = re.compile(
 _WEIGHING = re.compile(r"\b(?:compare|cheaper|better|worth|should (?:i|we) \w+ .* or|strategy|prove|calculate)\b")
 _YES = re.compile(
     _LEAD
-    + r"(?:yes|yeah|yep|sure|okay|ok|correct|right|go ahead|please do|do it|that's (?:right|correct|fine)|please)\b"
+    + r"(?:yes|yeah|yep|sure|okay|ok|correct|right|go ahead|please do|do it|please|great|good|perfect|fine|"
+    + r"al+ ?right|exactly|(?:that's|that is|that sounds|sounds) (?:right|correct|fine|good|great|perfect))\b"
 )
 _NO = re.compile(r"\b(?:no(?! problem)|nope|not|don't|wait|but|actually|instead|hold on|hang on|wrong)\b")
 _AGAIN = re.compile(r"\b(?:again|another|one more|second time)\b")
+_WORLDLY = re.compile(
+    r"\b(?:my(?! name)|our|today|tonight|tomorrow|yesterday|(?:this|next|last) (?:week\w*|month)|right now|current\w*|"
+    r"latest|weather|forecast|news|prices?|in stock|available|status|look (?:\w+ )?up)\b|"
+    r"(?:^|\b(?:please|you|to|and) )(?:book|reserve|order|buy|pay|cancel|send|email|text|call|check|find|search|"
+    r"schedule|set|turn|play|add|remove|change|track|transfer|remind|get me)\b"
+)
+_SMALL_TALK = re.compile(
+    _LEAD + r"(?:|good \w+|bye|goodbye|how are you(?: doing)?(?: today)?|who are you|what(?:'s| is) your name|"
+    r"can you hear me|are you there|what can you do|(?:can you |could you )?(?:repeat|say) that(?: again)?|"
+    r"hi|hello|hey|okay|ok|yes|yeah|no|sorry|wait|stop|what|pardon|great|(?:thanks|thank you)(?: \w+){0,4})"
+    r"(?: there| please)?"
+)
+_GOODBYE = re.compile(
+    r"\b(?:good ?bye|bye|hang up|end (?:the|this) call|that(?:'s| is| will be|'ll be) all)"
+    r"(?: now| then| for (?:now|today)| please| thanks| thank you)*$"
+)
+_ORDER = re.compile(
+    _LEAD + r"(?:add|book|buy|call|cancel|change|check|convert|find|get|give|look|make|order|pay|play|put|read|remind|"
+    r"remove|reserve|search|send|set|show|start|tell|track|transfer|turn)\b"
+)
+_ASKS_FOR = re.compile(r"\b(?:(?:can|could|would|will|may|shall) (?:you|i|we)|possible|how about|why don't|mind)\b")
+_WHETHER_DONE = re.compile(
+    _LEAD + r"(?:(?:did|have) (?:you|i|we)|(?:is|was|has|are|were) (?:\w+ ){1,5}(?:\w+ed|paid|sent|done|through))\b"
+)
+_ELLIPSIS = re.compile(r"(?i)(?:(?:and|okay|ok|so),? )*(?:and|what about|how about) ((?:\S+ ){0,3}\S+?)[.?]?")
+_LOOKING = re.compile(
+    r"\b(?:see|look(?:ing)? at|pictures?|images?|photos?|camera|video|screen|holding|wearing|show(?:ing|n)|colou?r|"
+    r"describe|this|these)\b"
+)
+_SPEAK_NOW = re.compile(
+    r"(?:(?:please|now|immediately|first) )*(?:greet|say|tell|ask|introduce|welcome|speak first|(?:start|begin|open) "
+    r"(?:by|with|the))\b"
+)
 _POINTS_BACK = re.compile(r"\b(?:it|that|there|them|those|same|(?:what|how) about)\b")
 
 
@@ -99,6 +133,69 @@ def needs_thought(text: str) -> bool:
     return bool(_CAREFUL.search(words)) or (len(words.split()) >= 14 and (weighs or computes))
 
 
+def needs_the_world(text: str) -> bool:
+    """An action, or live or personal information: what no model can answer from memory."""
+    return any(requests(sentence) and _WORLDLY.search(plain(sentence)) for sentence in sentences(text)) and not (
+        small_talk(text)
+    )
+
+
+def small_talk(text: str) -> bool:
+    return all(_SMALL_TALK.fullmatch(plain(sentence)) for sentence in sentences(text))
+
+
+def says_goodbye(text: str) -> bool:
+    words = plain(text)
+    return bool(_GOODBYE.search(words)) and not re.search(r"\b(?:don't|not|before|say|word|you for)\b", words)
+
+
+def starts_something(text: str) -> bool:
+    """A question or an order of its own, as against the answer to one of ours."""
+    return any(
+        asks(one) or orders(one) or re.search(r"\b(?:want|need|like|can you|could you) ", plain(one))
+        for one in sentences(text)
+    )
+
+
+def orders(sentence: str) -> bool:
+    return bool(_ORDER.match(plain(sentence)))
+
+
+def offers(agent_said: str) -> bool:
+    """Whether a yes would accept something."""
+    last = plain(sentences(agent_said)[-1])
+    return (
+        agent_said.endswith("?")
+        and bool(re.match(r"(?:\w+ )?(?:shall|should|would|do|can|may|want)\b", last))
+        and not re.match("wh|how", last)
+    )
+
+
+def only_enquires(sentence: str) -> bool:
+    """ "Is there a taxi?" does. "Can I get a taxi?" asks for one."""
+    words = plain(sentence)
+    return bool(_QUESTION.match(words)) and not _WISH.search(words) and not _ASKS_FOR.search(words)
+
+
+def asks_whether_done(text: str) -> bool:
+    return bool(_WHETHER_DONE.match(plain(text)))
+
+
+def ellipsis(text: str) -> str | None:
+    """The new value in "and in London?"."""
+    found = _ELLIPSIS.fullmatch(text)
+    return found[1] if found and not starts_something(found[1]) and not re.search(r"\byou", found[1]) else None
+
+
+def about_a_picture(text: str) -> bool:
+    return any(map(requests, sentences(text))) and bool(_LOOKING.search(plain(text)))
+
+
+def calls_for_speech(instruction: str) -> bool:
+    """ "Greet the caller" does, and "keep your answers short" does not."""
+    return any(_SPEAK_NOW.match(plain(sentence)) for sentence in sentences(instruction))
+
+
 def agrees(text: str) -> bool:
     """A plain yes: anything hedged or long is not consent."""
     words = plain(text)
@@ -107,6 +204,10 @@ def agrees(text: str) -> bool:
 
 def declines(text: str) -> bool:
     return bool(_NO.search(plain(text)))
+
+
+def lists(text: str) -> bool:
+    return bool(re.search(r"\b(?:and|both|each|also|plus|then|all)\b", plain(text)))
 
 
 def repeats(text: str) -> bool:

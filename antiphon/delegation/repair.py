@@ -36,6 +36,11 @@ def tidy(text: str) -> str:
     return text
 
 
+def amended(request: str, value: str) -> str:
+    """The request with a new value in place of the one like it or, failing that, as a correction at its end."""
+    return tidy(f"{request.rstrip('.?!')}, no, {value}.")
+
+
 def _corrected(before: str, marker: re.Match[str], after: str) -> str | None:
     for kind in (_DAY, _NUMBER, _NAME):
         new, olds = re.compile(kind).match(f" {after}", 1), list(re.finditer(kind, before))

@@ -19,6 +19,8 @@ from antiphon.models.protocols import LLM, Embedder, Vectors
 
 PLAINLY = 0.6  # a request this similar to a tool needs no second opinion
 LIKE_AN_EXAMPLE = 0.7
+ALIKE = 0.5
+BRIEFLY = 0.45  # a word or two must be this similar, since the model says yes to any fragment
 RUNNER_UP = 0.12  # tools this close to the best are offered to the reasoner too
 MOST_OFFERED = 4
 # The model's log odds of "Yes" and the similarity make up for each other.
@@ -59,37 +61,48 @@ class Router:
 
     async def warm(self, tools: Sequence[Tool]) -> None:
         await self._learn(tools)
-        if any(not tool.silent for tool in tools):
+        if any(not tool.silent and not tool.trigger for tool in tools):
             await self._judge.warm([*_primer(), Message("user", "Function:")])
 
     async def route(self, text: str, tools: Sequence[Tool]) -> Route:
         route = Route()
         text = text[-MOST_CHARACTERS:]
-        if not tools or not (clauses := _clauses(text)):
-            return route
-        await self._learn(tools)
-        spoken = [tool for tool in tools if not tool.silent]
-        for (clause, is_request), vector in zip(
-            clauses.items(), await self._embedder.embed(list(clauses)), strict=True
-        ):
-            scores = {tool: _vectors[tool] @ vector for tool in tools}
-            near = {tool: float(found.max()) for tool, found in scores.items() if found.max() >= self._least}
-            route.mentioned += near
-            if not intents.asks(clause):
-                route.silent += [tool for tool in near if tool.silent and tool not in route.silent]
-            ranked = sorted((tool for tool in spoken if tool in near), key=near.__getitem__, reverse=True)
-            if ranked and ranked[0] in route.wanted:
-                continue
-            by_example = ranked and scores[ranked[0]][1:].max(initial=0) >= LIKE_AN_EXAMPLE
-            if by_example or (ranked and is_request and await self._wants(ranked[0], clause, near[ranked[0]])):
-                route.wanted.append(ranked[0])
-                route.offered += [tool for tool in ranked if near[tool] >= near[ranked[0]] - RUNNER_UP]
-        if not route.wanted and any(clauses.values()):
-            for tool in spoken:
-                if tool.options.catch_all and await self._wants(tool, text, CATCH_ALL):
-                    route.wanted.append(tool)
+        described = [tool for tool in tools if not tool.trigger]
+        if described and (clauses := _clauses(text)) and not intents.small_talk(text):
+            await self._learn(described)
+            for clause, vector in zip(clauses, await self._embedder.embed(list(clauses)), strict=True):
+                await self._add(route, clause, clauses[clause], {tool: _vectors[tool] @ vector for tool in described})
+        if not route.wanted:
+            route.wanted += [tool for tool in tools if not tool.silent and await self._catches(tool, text)][:1]
         route.offered = list(dict.fromkeys([*route.wanted, *route.offered]))[: max(MOST_OFFERED, len(route.wanted))]
         return route
+
+    async def _add(self, route: Route, clause: str, is_request: bool, scores: dict[Tool, Vectors]) -> None:
+        near = {tool: float(found.max()) for tool, found in scores.items() if found.max() >= self._least}
+        ranked = sorted(near, key=near.__getitem__, reverse=True)
+        route.mentioned += ranked
+        if not intents.asks(clause):
+            route.silent += [tool for tool in near if tool.silent and tool not in route.silent]
+        harmless = intents.only_enquires(clause)  # a question about something must not do it
+        ranked = [tool for tool in ranked if not tool.silent and not (harmless and tool.options.side_effects)]
+        if not ranked or (best := ranked[0]) in route.wanted:
+            return
+        if not intents.orders(clause) and any(_vectors[best][0] @ _vectors[tool][0] >= ALIKE for tool in route.wanted):
+            return  # part of the same request, which fits a sibling tool as well
+        by_example = scores[best][1:].max(initial=0) >= LIKE_AN_EXAMPLE
+        enough_said = len(clause.split()) > 2 or near[best] >= BRIEFLY or intents.starts_something(clause)
+        if by_example or (is_request and enough_said and await self._wants(best, clause, near[best])):
+            route.wanted.append(best)
+            route.offered += [tool for tool in ranked if near[tool] >= near[best] - RUNNER_UP]
+
+    async def _catches(self, tool: Tool, text: str) -> bool:
+        if tool.trigger:
+            return tool.trigger(text)
+        if not tool.options.catch_all or intents.small_talk(text) or intents.says_goodbye(text):
+            return False
+        if tool.takes_request:
+            return any(_clauses(text).values()) and await self._wants(tool, text, CATCH_ALL)
+        return bool(_clauses(text))
 
     async def _wants(self, tool: Tool, request: str, similarity: float) -> bool:
         if similarity >= PLAINLY:

@@ -14,16 +14,22 @@ from antiphon.delegation.task import Task
 from antiphon.models.protocols import ToolSpec
 from antiphon.settings import ToolOptions
 
+MOST_DEPTH = 32
+
 
 @dataclass(eq=False)
 class Tool:
     spec: ToolSpec
-    run: Callable[[Task], Awaitable[Any]]
+    run: Callable[[Task], Awaitable[Any]] | None  # None if the client runs it
     options: ToolOptions = field(default_factory=ToolOptions)
     takes_request: bool = False  # its one argument is the caller's own words, so no model need fill it in
+    trigger: Callable[[str], bool] | None = None  # the wording that asks for it, in place of its description
+    first_update_s: float | None = None
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=20))
 
     def __post_init__(self) -> None:
+        if _depth(self.spec.parameters) > MOST_DEPTH:
+            raise ValueError(f"tool {self.name}: parameters: expected at most {MOST_DEPTH} levels of nesting")
         try:
             Draft202012Validator.check_schema(self.spec.parameters)
         except SchemaError as error:
@@ -55,3 +61,8 @@ class Tool:
 
 class InvalidArguments(Exception):
     """The tool was not run."""
+
+
+def _depth(value: Any) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, children), default=0)

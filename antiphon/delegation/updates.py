@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from antiphon.delegation import intents
 from antiphon.delegation.task import Task
 from antiphon.delegation.tool import Tool
 
@@ -17,10 +18,13 @@ _VERBS = """
 _DOUBLING_VERBS = "cancel get log plan run set stop submit transfer"
 _GERUNDS = {verb: f"{verb.removesuffix('e')}ing" for verb in _VERBS.split()}
 _GERUNDS |= {verb: f"{verb}{verb[-1]}ing" for verb in _DOUBLING_VERBS.split()}
-_EMPTY_WORDS = (
-    r"\w+ly|think\w*|about|through|please|should|would|could|which|there|their|these|whether|question|between|"
-    r"something|because|before|answer"
+TOPIC_WORDS = 8
+_PREAMBLE = re.compile(
+    r"(?i)^(?:(?:please|so|and|okay|now|can you|could you|I(?: need| want|'d like) you to|take your time|step by step|"
+    r"think(?: (?:very|really|carefully|hard|deeply|through|about|over|it|this|that))*)\b[,:.]? ?)+"
 )
+_YOURS = {"i": "you", "me": "you", "we": "you", "my": "your", "our": "your", "i'm": "you're", "am": "are"}
+_LOOSE_END = re.compile(r"the|an?|to|for|of|in|on|at|with|and|or|if|your|you|is|are|that|than|\d+")
 _STILL = (
     "Still {doing}, {elapsed} so far.",
     "It's been {elapsed}, and I'm still {doing}.",
@@ -112,11 +116,13 @@ def _argument_name(tool: Tool, name: str) -> str:
 
 
 def _topic(request: str) -> str:
-    """The request's longest words, in their order, which say what it is about."""
-    words = list(dict.fromkeys(re.findall(r"[^\W\d]{5,}", request)))
-    telling = [word for word in words if not re.fullmatch(_EMPTY_WORDS, word.lower())]
-    chosen = sorted(sorted(telling, key=len)[-2:], key=words.index)
-    return f"your question about {' and '.join(chosen)}" if chosen else "your question"
+    """The start of the request itself, turned round to address the caller."""
+    asked = [_PREAMBLE.sub("", one) for one in intents.sentences(request) if intents.requests(one)]
+    start = re.split(r"[,.?!:;](?: |$)", next((one for one in reversed(asked) if len(one.split()) > 2), ""))[0].split()
+    words = [_YOURS.get(word.lower(), word) for word in start[:TOPIC_WORDS]]
+    while words and _LOOSE_END.fullmatch(words[-1]):
+        words.pop()
+    return f"your request: {_lowered(' '.join(words))}" if words else "your request"
 
 
 def _spoken(value: Any) -> str:

@@ -45,6 +45,10 @@ def prepare_models(settings: Settings) -> None:
     """Download and convert whatever is missing."""
     if settings.reasoner.base_url and not settings.reasoner.model:
         raise SetupError("reasoner.model: expected the name that the server at reasoner.base_url gives its model")
+    if settings.reasoner.vision and not settings.reasoner.base_url:
+        raise SetupError("reasoner.vision: the embedded model cannot see, so expected reasoner.base_url as well")
+    if unknown := set(settings.clients.voices.values()) - set(settings.tts.voices):
+        raise SetupError(f"clients.voices: expected names from tts.voices, not {', '.join(sorted(unknown))}")
     if unknown := set(settings.asr.languages) - set(_LANGUAGE_CODES):
         raise SetupError(f"asr.languages: expected Whisper's codes, such as en or de, not {', '.join(sorted(unknown))}")
     prepare(list(recipes(settings).values()), settings.models_dir)

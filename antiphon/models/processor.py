@@ -5,6 +5,7 @@ are with `due_in`, and the tasks that it starts inherit that.
 """
 
 import asyncio
+import atexit
 import contextlib
 import heapq
 import itertools
@@ -41,6 +42,8 @@ class Processor:
         self._waiting: list[tuple[float, int, Future[Any], Callable[[], Any]]] = []
         self._order = itertools.count()
         self._changed = threading.Condition()
+        self._stepping = threading.Lock()
+        atexit.register(self._stepping.acquire)  # exiting in the middle of a native call aborts the process
         threading.Thread(target=self._work, name="models", daemon=True).start()
 
     async def run(self, step: Callable[[], T]) -> T:
@@ -60,7 +63,8 @@ class Processor:
             deadline, _, future, step = self._next(deadline)
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(step())
+                    with self._stepping:
+                        future.set_result(step())
                 except Exception as error:
                     future.set_exception(error)
 

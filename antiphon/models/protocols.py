@@ -35,6 +35,19 @@ class ToolCall:
     arguments: dict[str, Any]
 
 
+@dataclass
+class Tokens:
+    """A running count, for the protocols that report one. It never enters a price."""
+
+    input: int = 0
+    output: int = 0
+
+    def take(self) -> "Tokens":
+        """The count so far, which then starts again."""
+        taken, self.input, self.output = Tokens(self.input, self.output), 0, 0
+        return taken
+
+
 class VAD(Protocol):
     def detector(self) -> Detector:
         """A new listener, which gives the probability of speech in each frame of one call."""
@@ -46,7 +59,7 @@ class ASR(Protocol):
 
 
 class LLM(Protocol):
-    def stream(self, messages: Sequence[Message], max_tokens: int) -> AsyncGenerator[str, None]: ...
+    def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]: ...
 
     async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
         """Cache a prompt whose last message is still to be continued."""
@@ -58,7 +71,7 @@ class LLM(Protocol):
         """The probability of each one-word answer."""
 
     async def call_tools(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool, used: Tokens
     ) -> list[ToolCall]:
         """The calls to make next. Unless one is `required`, there may be none."""
 

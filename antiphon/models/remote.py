@@ -10,7 +10,7 @@ from typing import Any
 from openai import AsyncOpenAI
 
 from antiphon.conversation.history import Message
-from antiphon.models.protocols import ToolCall, ToolSpec
+from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
 from antiphon.settings import Endpoint
 
 
@@ -22,10 +22,12 @@ class RemoteLLM:
         )
         self._model = model
 
-    async def stream(self, messages: Sequence[Message], max_tokens: int) -> AsyncGenerator[str, None]:
+    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]:
         # Leaving the block closes the connection, which is what makes a server abort a dropped draft.
-        async with await self._create(messages, max_tokens=max_tokens, stream=True) as chunks:
+        options = {"max_tokens": max_tokens, "stream": True, "stream_options": {"include_usage": True}}
+        async with await self._create(messages, **options) as chunks:
             async for chunk in chunks:
+                _count(chunk, used)
                 if chunk.choices and chunk.choices[0].delta.content:
                     yield chunk.choices[0].delta.content
 
@@ -47,11 +49,13 @@ class RemoteLLM:
         return [p / sum(odds) for p in odds]
 
     async def call_tools(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool, used: Tokens
     ) -> list[ToolCall]:
         named = {re.sub(r"[^\w-]", "_", tool.name): tool for tool in tools}  # most servers refuse other characters
         offered = [{"type": "function", "function": asdict(tool) | {"name": name}} for name, tool in named.items()]
-        [choice] = (await self._create(messages, tools=offered, tool_choice="required" if required else "auto")).choices
+        completion = await self._create(messages, tools=offered, tool_choice="required" if required else "auto")
+        _count(completion, used)
+        [choice] = completion.choices
         if not choice.message.tool_calls and not choice.message.content:
             raise ValueError("the model server answered with nothing")
         return [
@@ -60,5 +64,16 @@ class RemoteLLM:
         ]
 
     async def _create(self, messages: Sequence[Message], **options: Any) -> Any:
-        plain: Any = [{"role": message.role, "content": message.text} for message in messages]
+        plain: Any = [{"role": message.role, "content": _content(message)} for message in messages]
         return await self._client.chat.completions.create(model=self._model, messages=plain, temperature=0, **options)
+
+
+def _content(message: Message) -> Any:
+    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in message.pictures]
+    return [*pictures, {"type": "text", "text": message.text}] if pictures else message.text
+
+
+def _count(completion: Any, used: Tokens) -> None:
+    if completion.usage:
+        used.input += completion.usage.prompt_tokens
+        used.output += completion.usage.completion_tokens

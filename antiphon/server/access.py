@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 from starlette.requests import HTTPConnection
 
 from antiphon.errors import ClientError
+from antiphon.server.passes import AUTH_TOKEN, CLIENT_SECRET, Pass, Passes
 from antiphon.server.store.keys import Keys
 from antiphon.settings import Settings
 
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
@@ -22,13 +24,22 @@ def is_loopback(host: str) -> bool:
 
 class Access:
     def __init__(self, settings: Settings, keys: Keys) -> None:
+        self.passes = Passes()
         self._settings, self._keys = settings, keys
+
+    async def grant(self, connection: HTTPConnection, kind: str) -> Pass:
+        """For a route that also takes this kind of short-lived key. No other site can guess one, so any may use it."""
+        if not (key := _key(connection)).startswith(kind):
+            return Pass(await self.tenant(connection))
+        self._check_host(connection)
+        return self.passes.redeem(key)
 
     async def tenant(self, connection: HTTPConnection) -> str:
         """Whose call this is. Raises if it may not be made."""
-        self._check_site(connection)
-        scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
-        key = bearer if scheme.lower() == "bearer" else connection.query_params.get("key", "")
+        self._check_host(connection)
+        self._check_origin(connection)
+        if (key := _key(connection)).startswith((CLIENT_SECRET, AUTH_TOKEN)):
+            raise ClientError("invalid_api_key", "A short-lived key can only start a call on its own protocol.", 401)
         if key and (tenant := await asyncio.to_thread(self._keys.tenant_of, key)):
             return tenant
         # A proxy on this machine makes remote callers look local.
@@ -38,7 +49,7 @@ class Access:
         problem = "That key is not valid." if key else "This server needs a key."
         raise ClientError("invalid_api_key", f"{problem} Its operator can make one with 'antiphon keys create'.", 401)
 
-    def _check_site(self, connection: HTTPConnection) -> None:
+    def _check_host(self, connection: HTTPConnection) -> None:
         settings, hostname = self._settings, _hostname(connection)
         # DNS rebinding reaches loopback under another site's name.
         known = is_loopback(hostname) or hostname in settings.allowed_hosts
@@ -46,7 +57,9 @@ class Access:
             raise ClientError(
                 "forbidden_host", f"This server does not answer to '{hostname[:100]}'. See allowed_hosts.", 403
             )
-        origin = connection.headers.get("origin")
+
+    def _check_origin(self, connection: HTTPConnection) -> None:
+        settings, origin = self._settings, connection.headers.get("origin")
         if (
             origin
             and origin.partition("://")[2] != connection.headers.get("host")
@@ -55,6 +68,20 @@ class Access:
             raise ClientError(
                 "forbidden_origin", f"Pages from {origin[:100]} may not start calls. See allowed_origins.", 403
             )
+
+
+def _key(connection: HTTPConnection) -> str:
+    """Wherever a vendor's SDK puts it."""
+    headers, query = connection.headers, connection.query_params
+    offered = [name for name in connection.scope.get("subprotocols", ()) if name.startswith(_KEY_SUBPROTOCOL)]
+    found = [
+        headers.get("authorization", "").partition(" ")[2].strip(),
+        headers.get("x-goog-api-key"),
+        query.get("key"),
+        query.get("access_token"),
+        *(name.removeprefix(_KEY_SUBPROTOCOL) for name in offered),
+    ]
+    return next(filter(None, found), "")
 
 
 def _hostname(connection: HTTPConnection) -> str:

@@ -1,81 +1,60 @@
-"""The routes."""
+"""The page, the health checks and every door, as one application."""
 
 from pathlib import Path
-from typing import TypeVar
 
-from fastapi import FastAPI, Request, WebSocket
+from fastapi import FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, ValidationError
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from antiphon.errors import ClientError, explain
+from antiphon.errors import ClientError
 from antiphon.server.access import Access
-from antiphon.server.call.options import Options
-from antiphon.server.doors import live, websocket
-from antiphon.server.doors.dialect import Json
-from antiphon.server.doors.media import OUT_RATE
-from antiphon.server.doors.pcm import Pcm
-from antiphon.server.doors.webrtc import Peer
+from antiphon.server.doors import pcm
+from antiphon.server.doors.gemini import routes as gemini
+from antiphon.server.doors.live import routes as live
+from antiphon.server.doors.openai_common import error_body
+from antiphon.server.doors.realtime import routes as realtime
 from antiphon.server.exchange import Exchange
 
-M = TypeVar("M", bound=BaseModel)
 PAGE = Path(__file__).parent / "page"
 PAGE_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
-MOST_BODY_BYTES = 256 * 1024
 
 
-def create_app(exchange: Exchange, access: Access) -> FastAPI:
+def create_app(exchange: Exchange, access: Access) -> ASGIApp:
     app = FastAPI(openapi_url=None)  # its documentation page loads scripts from other hosts
     app.mount("/page", StaticFiles(directory=PAGE))
+    for door in (live, pcm, realtime, gemini):
+        app.include_router(door.routes(exchange, access))
 
     @app.exception_handler(ClientError)
     async def refuse(request: Request, error: ClientError) -> Response:
-        return JSONResponse(
-            {"error": live.error_body(error)}, error.status, {"Retry-After": "5"} if error.status == 503 else {}
-        )
+        headers = {"Retry-After": "5"} if error.status == 503 else {}
+        return JSONResponse({"error": error_body(error)}, error.status, headers)
 
     @app.get("/")
     async def page() -> Response:
         return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
 
     @app.get("/healthz")
-    async def health() -> Json:
-        return {"status": "ok"}
+    async def health() -> Response:
+        return JSONResponse({"status": "ok"})
 
     @app.get("/readyz")
     async def readiness() -> Response:
         return JSONResponse({"status": "ready"}) if exchange.models else JSONResponse({"status": "loading"}, 503)
 
-    @app.post("/v1/live/sessions")
-    async def create_live_session(request: Request) -> Json:
-        tenant = await access.tenant(request)
-        body = await _body(request, live.CreateSession)
-        slot = exchange.admit(tenant, body.session.options(OUT_RATE))
-        peer = Peer(slot, live.Live(slot, body.session), exchange.settings.webrtc)
-        answer = await peer.answer(body.transport.sdp)
-        exchange.spawn(peer.run())
-        return {"session": {"id": slot.session.call.id}, "transport": {"type": "webrtc", "sdp": answer}}
-
-    @app.websocket("/v1/pcm")
-    async def pcm(socket: WebSocket) -> None:
-        await socket.accept()
-        try:
-            options = Options(caller_id=socket.query_params.get("caller_id"), push_to_talk=False)
-            slot = exchange.admit(await access.tenant(socket), options)
-            await websocket.converse(socket, slot, Pcm(slot.session))
-        except ClientError as error:
-            await websocket.refuse(socket, Pcm.refusal(error), error)
-
-    return app
+    return _across_sites(app, exchange.settings.allowed_origins)
 
 
-async def _body(request: Request, shape: type[M]) -> M:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MOST_BODY_BYTES:
-            raise ClientError("request_too_large", f"The request is over the limit of {MOST_BODY_BYTES} bytes.", 413)
-    try:
-        return shape.model_validate_json(body)
-    except ValidationError as error:
-        unknown = any(problem["type"] == "extra_forbidden" for problem in error.errors())
-        raise ClientError("unknown_parameter" if unknown else "invalid_request", explain(error)) from error
+def _across_sites(app: ASGIApp, origins: list[str]) -> ASGIApp:
+    """Any page may offer a Realtime call, since from an unlisted site only a client secret is accepted."""
+    listed, anywhere = (
+        CORSMiddleware(app, allowed, allow_methods=["POST"], allow_headers=["*"], expose_headers=["Location"])
+        for allowed in (origins, ["*"])
+    )
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        await (anywhere if scope.get("path") == realtime.CALLS else listed)(scope, receive, send)
+
+    return dispatch

@@ -14,7 +14,7 @@ WATCH_S = 15
 agent = Agent(instructions="You are Antiphon, a friendly and helpful assistant.")
 
 
-@agent.tool(status="Running your timer", scheduling="interrupt", timeout_s=3700, update_every_s=60)
+@agent.tool(status="Counting down your timer", scheduling="interrupt", timeout_s=3700, update_every_s=60)
 async def set_timer(seconds: int = 0, minutes: int = 0) -> str:
     """Set a countdown timer."""
     total = 60 * minutes + seconds

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
+from antiphon.conversation.events import Closed, Ending, Event
 from antiphon.conversation.history import new_id
 from antiphon.delegation.agent import Agent
 from antiphon.delegation.task import Call
@@ -15,6 +16,8 @@ from antiphon.server.meter import Meter
 from antiphon.server.store.ledger import Ledger
 from antiphon.settings import Settings
 
+T = TypeVar("T")
+
 
 class Slot:
     """One admitted call. It costs nothing until it is connected."""
@@ -22,9 +25,10 @@ class Slot:
     def __init__(self, exchange: "Exchange", session: Session) -> None:
         self.session = session
         self.meter: Meter | None = None
+        self.door: object = None  # for a sideband to join
         self.ended = asyncio.Event()
         self._exchange = exchange
-        session.on_close = self._release
+        session.listeners.append(self._release)
 
     def connect(self) -> Meter:
         exchange, session = self._exchange, self.session
@@ -35,6 +39,15 @@ class Slot:
         session.start()
         return self.meter
 
+    def door_as(self, kind: type[T]) -> T:
+        if not isinstance(self.door, kind):
+            raise ClientError("session_not_found", "That call was made through another protocol.", 404)
+        return self.door
+
+    @property
+    def occupied_s(self) -> int:
+        return round(self.meter.occupied_ms / 1000) if self.meter else 0
+
     def _watch(self, meter: Meter) -> None:
         left_s = self._exchange.settings.peer_timeout_s - meter.silent_s
         if left_s <= 0:
@@ -42,7 +55,9 @@ class Slot:
         elif not self.ended.is_set():
             asyncio.get_running_loop().call_later(min(left_s, 1) + 0.01, self._watch, meter)
 
-    def _release(self) -> None:
+    def _release(self, event: Event) -> None:
+        if not isinstance(event, Closed):
+            return
         if self.meter:
             self.meter.disconnected(just_now=self.session.closed in ("close_requested", "expired"))
         self.ended.set()
@@ -76,6 +91,12 @@ class Exchange:
         slot = self.slots[call.id] = Slot(self, Session(call, self.models, self.settings, self.agent, options))
         return slot
 
+    def find(self, call_id: str, tenant: str) -> Slot:
+        slot = self.slots.get(call_id)
+        if not slot or slot.session.call.tenant != tenant:
+            raise ClientError("session_not_found", "There is no such call in progress.", 404)
+        return slot
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Work that outlives its request, and that shutdown waits for."""
         task = asyncio.create_task(work)
@@ -84,6 +105,10 @@ class Exchange:
 
     async def close(self) -> None:
         self.models = None
+        if endings := [asyncio.create_task(slot.ended.wait()) for slot in self.slots.values()]:
+            for slot in list(self.slots.values()):
+                slot.session.emit(Ending(self.settings.shutdown_notice_s))
+            await asyncio.wait(endings, timeout=self.settings.shutdown_notice_s)
         for slot in list(self.slots.values()):
             slot.session.close("expired")
         if self._background:

@@ -41,12 +41,13 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             create_app(self.exchange, Access(settings, keys)),
             ws=WatchedSocket,
-            ws_max_size=4 * MOST_BYTES,  # so that a message just over the limit still gets the protocol's own error
+            ws_max_size=2 * MOST_BYTES,  # so that a message just over the limit still gets the protocol's own error
             ws_ping_interval=PING_S,
             ws_ping_timeout=None,  # the meter notices a vanished peer, on every door
             ws_per_message_deflate=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
+            interface="asgi3",
             lifespan="off",
             log_config=None,
             log_level="warning",  # at info, uvicorn logs query strings, and keys travel in those

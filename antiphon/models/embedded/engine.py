@@ -14,7 +14,7 @@ from antiphon.models.embedded.chat_format import ChatFormat
 from antiphon.models.embedded.network import Logits, Network
 from antiphon.models.graphs import log_softmax, read
 from antiphon.models.processor import Processor, urgent
-from antiphon.models.protocols import ToolCall, ToolSpec
+from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
 
 # Tokens per step. A step cannot be interrupted, so work that nobody waits for takes small ones.
 URGENT_STEP, IDLE_STEP = 64, 16
@@ -36,14 +36,16 @@ class EmbeddedLLM:
         self._vocabulary = LLTokenizer(str(folder / "tokenizer.json"), config["vocab_size"], self._format.end)
         self._latest: tuple[list[int], Logits] = ([], np.zeros((0, 0), np.float32))
 
-    async def stream(self, messages: Sequence[Message], max_tokens: int) -> AsyncGenerator[str, None]:
+    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]:
         tokens = self._format.prompt(messages)
+        used.input += len(tokens)
         text = DecodeStream(skip_special_tokens=True)
         for _ in range(max_tokens):
             token = int((await self._logits(tokens))[-1].argmax())
             if token == self._format.end:
                 return
             tokens.append(token)
+            used.output += 1
             yield text.step(self._format.tokenizer, token) or ""
 
     async def choose(self, messages: Sequence[Message], options: Sequence[str]) -> list[float]:
@@ -52,7 +54,7 @@ class EmbeddedLLM:
         return odds
 
     async def call_tools(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], required: bool, used: Tokens
     ) -> list[ToolCall]:
         prompt = self._format.prompt(tool_format.with_tools(messages, tools))
         matcher = await self._processor.run(lambda: LLMatcher(self._vocabulary, tool_format.grammar(tools, required)))
@@ -63,8 +65,11 @@ class EmbeddedLLM:
             matcher.consume_tokens(forced)
             if matcher.is_error():
                 raise ValueError(f"a tool's schema cannot be followed: {matcher.get_error()}")
-            if matcher.is_accepting():
-                return tool_format.parse(self._format.tokenizer.decode(tokens, skip_special_tokens=False))
+            calls = tool_format.whole_calls(self._format.tokenizer.decode(tokens, skip_special_tokens=False))
+            if matcher.is_accepting() or (calls and calls[-1] in calls[:-1]):  # it would only go on repeating itself
+                used.input += len(prompt)
+                used.output += len(tokens)
+                return calls
             logits = (await self._logits(prompt + tokens))[-1]
             allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] > 0
             tokens.append(int(np.where(allowed, logits, -np.inf).argmax()))

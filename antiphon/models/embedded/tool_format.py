@@ -1,5 +1,6 @@
 """How tools are shown to the embedded model, and the grammar that its calls must follow."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -37,5 +38,12 @@ def grammar(tools: Sequence[ToolSpec], required: bool) -> str:
     return "\n".join(rules)
 
 
-def parse(text: str) -> list[ToolCall]:
-    return [ToolCall(**call) for call in json.loads(text.removeprefix(OPEN[:-1]))]
+def whole_calls(text: str) -> list[ToolCall]:
+    """Those that have been written to their end."""
+    calls, at = [], len(OPEN)
+    with contextlib.suppress(json.JSONDecodeError):
+        while True:
+            call, end = json.JSONDecoder().raw_decode(text, at)
+            calls.append(ToolCall(**call))
+            at = end + len(", ")
+    return calls

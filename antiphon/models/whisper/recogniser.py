@@ -1,6 +1,7 @@
 """Whisper's prompt, window and guards, whichever engine runs it."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class Whisper:
             text = tokenizer.decode(decoded.tokens).strip()
             if _imagined(decoded):
                 break
-            if len(decoded.tokens) < most and (window == 30 or get_compression_ratio(text) < LOOPING_RATIO):
+            if len(decoded.tokens) < most and (window == 30 or not _loops(text)):
                 return Transcription(text, language, certainty, decoded.log_probability)
         return Transcription("", language, certainty, decoded.log_probability)
 
@@ -70,6 +71,12 @@ class Whisper:
 
     def _tokenizer(self, language: str) -> Tokenizer:
         return Tokenizer(self._vocabulary, self._multilingual, "transcribe", language)
+
+
+def _loops(text: str) -> bool:
+    """A short window sometimes says a short turn twice."""
+    words = re.findall(r"\w+", text.lower())
+    return bool(words) and (words == words[: len(words) // 2] * 2 or get_compression_ratio(text) >= LOOPING_RATIO)
 
 
 def _imagined(decoded: Decoded) -> bool:

@@ -21,6 +21,7 @@ from antiphon.server.call.reply import APOLOGY, Reply
 from antiphon.server.call.speaker import REPLY_DUE_S, Speaker
 from antiphon.server.call.talker import Talker
 from antiphon.server.call.turn import Turn
+from antiphon.server.call.utterance import Utterance
 
 PLAN_TIMEOUT_S = 20
 log = logging.getLogger(__name__)
@@ -35,9 +36,9 @@ class Answering:
     llm: LLM
     emit: Callable[[Event], None]
     now_ms: Callable[[], int]
-    settle: Callable[[], None]  # tells the floor that the turn's cues have changed
 
-    async def answer(self, turn: Turn) -> None:
+    async def answer(self, turn: Turn, settle: Callable[[], None]) -> None:
+        """`settle` tells the floor that the turn's cues have changed."""
         due_in(REPLY_DUE_S)
         turn.marks = {"silence": self.now_ms()}
 
@@ -46,22 +47,30 @@ class Answering:
 
         notes: list[Message] = []
         try:
-            if not await self._make_out(turn):
+            if turn.utterance:
+                await self._make_out(turn, turn.utterance)
+                turn.drafted = not turn.wants_answer
+                settle()
+            if turn.words is not Words.TURN or not turn.wants_answer:
                 return
             mark("recognition")
             await turn.floor_won.wait()
             async with asyncio.timeout(PLAN_TIMEOUT_S):
                 plan, notes = await self._plan(turn)
+            settle()
         except Exception:
             log.exception("A turn could not be understood")
             self.emit(Failure("model_failed", "A model failed during this turn. The server's log has the cause."))
             plan, turn.words, turn.patience = Plan(say=APOLOGY), Words.TURN, 0
+            if not turn.wants_answer:  # nobody is listening for an apology
+                turn.words = Words.NOTHING
+                return
         reply = self._reply(turn, plan, notes, mark)
         try:
             if reply:
                 await reply.opened.wait()
             turn.drafted = True
-            self.settle()
+            settle()
             await turn.committed.wait()
             await self.speaker.voice.unpaused.wait()
             await self._deliver(turn, plan, notes, reply, mark)
@@ -69,19 +78,17 @@ class Answering:
             if reply:
                 reply.cancel()
 
-    async def _make_out(self, turn: Turn) -> bool:
-        if turn.utterance:
-            heard = await self.listener.final(turn.utterance)
-            turn.message.text, turn.language = heard.text, heard.language
-            turn.words = self.listener.weigh(turn.utterance, self.speaker.voice.reply)
-            self._wait_for_more(turn, None)
-        return turn.words is Words.TURN
+    async def _make_out(self, turn: Turn, utterance: Utterance) -> None:
+        heard = await self.listener.final(utterance)
+        turn.message.text, turn.language = heard.text, heard.language
+        turn.words = self.listener.weigh(utterance, self.speaker.voice.reply)
+        self._wait_for_more(turn, None)
 
     async def _plan(self, turn: Turn) -> tuple[Plan, list[Message]]:
         memory = self.talker.memory
         if change := adjustment(turn.message.text):
             return Plan(say=change.reply, act=lambda: self.talker.adjust(change)), []
-        history = [message for message in memory.messages[-8:] if message is not turn.message and message.text]
+        history = [message for message in memory.messages[-16:] if message is not turn.message and message.text]
         plan = await self.desk.plan(f"{turn.earlier} {turn.message.text}".strip(), history)
         if not plan.talk:
             return plan, []
@@ -94,12 +101,13 @@ class Answering:
         turn.patience = frames(
             self.listener.patience.seconds(turn.message.text, self.talker.memory.agent_said, completeness)
         )
-        self.settle()
 
     def _reply(self, turn: Turn, plan: Plan, notes: list[Message], mark: Callable[[str], None]) -> Reply | None:
         if plan.talk:
             said = [] if turn.message in self.talker.memory.messages else [turn.message]
-            return self.talker.answer(*said, *notes, language=turn.language, mark=mark)
+            return self.talker.answer(
+                *said, *notes, language=turn.language, mark=mark, untrue=self.desk.unfounded_claim()
+            )
         return self.talker.say(plan.say, mark) if plan.say else None
 
     async def _deliver(
@@ -114,4 +122,4 @@ class Answering:
         self.talker.memory.messages += notes
         plan.act()
         if reply:
-            await self.speaker.play(reply, on_first_sound)
+            await self.speaker.play(reply, "answer", on_first_sound)

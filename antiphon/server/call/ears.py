@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon.conversation.audio import FRAME, FRAME_S, RATE, Samples, silence
+from antiphon.conversation.audio import FRAME, FRAME_S, RATE, Resampler, Samples, silence
 from antiphon.errors import ClientError
 from antiphon.models.protocols import Detector
 from antiphon.server.call.echo import EchoCanceller
@@ -31,8 +31,11 @@ class Ears:
     def __init__(self, detector: Detector, noise_suppression: bool) -> None:
         self.echo = EchoCanceller(noise_suppression)
         self.muted = False
+        self.tap: Callable[[Samples, int], None] = lambda samples, rate: None  # hears all, even while muted
+        self.most_ahead_s: float = MOST_AHEAD_S
         self.position = 0  # samples taken from the client's audio so far
         self._detector = detector
+        self._resampler = Resampler()
         self._speaking = False
         self._waiting = silence(0)
         self._arrived = asyncio.Event()
@@ -40,23 +43,34 @@ class Ears:
         self._last_arrival = self._next_due = self._loop.time()
         self._ahead_s = self._peak = 0.0
 
-    def hear(self, samples: Samples) -> None:
-        now, seconds = self._loop.time(), len(samples) / RATE
+    @property
+    def received(self) -> int:
+        return self.position + len(self._waiting)
+
+    def hear(self, samples: Samples, rate: int = RATE) -> None:
+        now, seconds = self._loop.time(), len(samples) / rate
         ahead_s = max(0, self._ahead_s - (now - self._last_arrival) * FASTEST) + seconds
-        if ahead_s > MOST_AHEAD_S:
+        if ahead_s > self.most_ahead_s:
             raise ClientError(
-                "audio_too_fast", f"Audio is arriving more than {MOST_AHEAD_S} s ahead of real time.", 429
+                "audio_too_fast", f"Audio is arriving more than {self.most_ahead_s:g} s ahead of real time.", 429
             )
         self._ahead_s, self._last_arrival = ahead_s, now
         self._next_due = now + min(seconds, 0.3) + LATE_S
+        self.tap(samples, rate)
+        samples = self._resampler(samples, rate)
         self._waiting = np.concatenate(
             [self._waiting, silence(len(samples)) if self.muted else self.echo.clean(samples)]
         )
         self._arrived.set()
 
-    def drain(self) -> list[Frame]:
-        """Everything that has arrived, now."""
-        return [self._take() for _ in range(0, len(self._waiting), FRAME)]
+    def drain(self) -> Iterator[Frame]:
+        """Everything that has arrived, without waiting for its beat."""
+        until = self.received
+        while self.position < until and len(self._waiting):
+            yield self._take()
+
+    def clear(self) -> None:
+        self.position, self._waiting = self.received, silence(0)
 
     async def frames(self, deciding: Callable[[], bool]) -> AsyncIterator[Frame]:
         """A backlog is worked off at once, except that silence passes in real time while a turn is being decided."""

@@ -1,13 +1,13 @@
 """Removes the agent's own voice from the microphone, on lines where it comes back.
 
-WebRTC's canceller also muffles a caller who has no echo, for seconds at a time. So it always runs, to
-stay converged, but its output is used only while the microphone is seen to correlate with what we played.
+WebRTC's canceller also muffles a caller who has no echo, for seconds at a time. So it runs whenever we
+play, to stay converged, but its output is used only while the microphone is seen to correlate with what we played.
 """
 
 import numpy as np
 from pywebrtc_audio import AudioProcessor
 
-from antiphon.conversation.audio import RATE, Samples, silence
+from antiphon.conversation.audio import RATE, Resampler, Samples, silence
 
 BLOCK = RATE // 100  # what the canceller takes at a time
 WINDOW, REACH = 1280, 8960  # the last 80 ms heard are looked for in the last 640 ms played
@@ -21,12 +21,14 @@ class EchoCanceller:
     def __init__(self, noise_suppression: bool) -> None:
         self._canceller = AudioProcessor(RATE, echo_cancellation=True)
         self._denoiser = AudioProcessor(RATE, noise_suppression=True) if noise_suppression else None
+        self._resampler = Resampler()
         self._unprocessed = self._to_play = silence(0)
         self._heard, self._played = silence(WINDOW), silence(WINDOW + REACH)
         self._blocks = self._belief = 0
+        self._since_played = len(self._played)
 
-    def played(self, samples: Samples) -> None:
-        self._to_play = np.concatenate([self._to_play[-RATE // 4 :], samples])
+    def played(self, samples: Samples, rate: int) -> None:
+        self._to_play = np.concatenate([self._to_play[-RATE // 4 :], self._resampler(samples, rate)])
 
     def clean(self, samples: Samples) -> Samples:
         samples = np.concatenate([self._unprocessed, samples])
@@ -39,9 +41,10 @@ class EchoCanceller:
         far[: len(self._to_play)], self._to_play = self._to_play[:BLOCK], self._to_play[BLOCK:]
         self._heard = np.concatenate([self._heard[BLOCK:], near])
         self._played = np.concatenate([self._played[BLOCK:], far])
-        cancelled = self._canceller.process(near, far)
-        self._blocks += 1
-        if self._played.any():
+        self._since_played = 0 if far.any() else self._since_played + BLOCK
+        if self._since_played < len(self._played):
+            cancelled = self._canceller.process(near, far)
+            self._blocks += 1
             self._belief = max(0, self._belief - bool(far.any()))
             if self._blocks % CHECK_EVERY == 0 and self._belief < BELIEF_BLOCKS // 2 and self._matches():
                 self._belief = BELIEF_BLOCKS

@@ -3,20 +3,23 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from antiphon.conversation.audio import frames
+import numpy as np
+
+from antiphon.conversation.audio import FRAME, Samples, frames
 from antiphon.conversation.cues import Patience, overlap_words, plain
 from antiphon.conversation.floor import Words
 from antiphon.models.protocols import ASR, Transcription
 from antiphon.server.call.ears import Frame
 from antiphon.server.call.reply import Reply
 from antiphon.server.call.utterance import Utterance
-from antiphon.settings import Settings
+from antiphon.settings import TurnSettings
 
 PRE_ROLL = frames(0.5)
 FINAL_WAIT_S, GIVE_UP_S = 2, 20  # after the first, the latest partial reading stands
 MUMBLE = -1.3  # log probability per token, below which several words are not to be trusted
+CLEAR = -0.55  # and above which one or two are
 # Speech this much fainter than the caller's is someone else's. Before the caller's level is known,
 # speech has to be both faint and unclear.
 FAINTER, FAINT, UNCLEAR = 0.2, 0.025, -0.35
@@ -28,16 +31,28 @@ _ASIDE = re.compile(
 
 
 class Listener:
-    def __init__(self, asr: ASR, settings: Settings, patience: Patience, language: Callable[[], str]) -> None:
-        self.patience = patience
+    def __init__(self, asr: ASR, language: Callable[[], str]) -> None:
+        self.patience = Patience()
         self.pre_roll: deque[Frame] = deque(maxlen=PRE_ROLL)
-        self._asr, self._settings, self._language = asr, settings, language
+        self._asr, self._language = asr, language
         self._caller_levels: deque[float] = deque(maxlen=5)
 
+    def configure(self, turns: TurnSettings, languages: Sequence[str]) -> None:
+        self.patience.eagerness, self.patience.fixed_s = turns.eagerness, turns.silence_s
+        self._languages, self._deliberate = languages, turns.push_to_talk
+        self._ignores_side_speech = turns.ignore_side_speech and not turns.push_to_talk
+
     def open(self) -> Utterance:
-        utterance = Utterance(self._asr, self._settings.asr.languages, self.pre_roll)
+        utterance = Utterance(self._asr, self._languages, self.pre_roll)
         self.pre_roll.clear()
         return utterance
+
+    async def read(self, samples: Samples) -> str:
+        """A recording that is no part of the live audio."""
+        utterance = Utterance(self._asr, self._languages, ())
+        for part in np.split(samples, range(FRAME, len(samples), FRAME)):
+            utterance.add(Frame(part, True, float(np.abs(part).max(initial=0))))
+        return (await utterance.transcribe()).text if utterance.level else ""
 
     async def final(self, utterance: Utterance) -> Transcription:
         try:
@@ -53,7 +68,7 @@ class Listener:
             utterance.unread = 0
             return utterance.latest
 
-    def weigh(self, utterance: Utterance, over: Reply | None) -> Words:
+    def weigh(self, utterance: Utterance, over: Reply | None, finished: bool = True) -> Words:
         """What the words so far amount to, said into silence or `over` a reply."""
         heard = utterance.latest
         words = plain(heard.text)
@@ -63,16 +78,20 @@ class Listener:
             or self._for_someone_else(utterance)
         ):
             return Words.NOTHING
-        if not over:
+        if not over or self._deliberate:
             return Words.TURN
         asked = over.nearly_heard and any(word.text.endswith("?") for word in over.playout.words[-1:])
-        return overlap_words(heard.text, over.playout.heard(), asked)
+        if finished:
+            return overlap_words(heard.text, over.playout.heard(), asked, heard.log_probability > CLEAR)
+        # The last word may be half of one, and a single word is too often a mishearing to stop the agent on.
+        whole = heard.text.rpartition(" ")[0]
+        return overlap_words(whole, over.playout.heard(), asked, False) if " " in whole else Words.UNKNOWN
 
     def was_the_caller(self, utterance: Utterance) -> None:
         self._caller_levels.append(utterance.level)
 
     def _for_someone_else(self, utterance: Utterance) -> bool:
-        if not self._settings.turns.ignore_side_speech:
+        if not self._ignores_side_speech:
             return False
         if _ASIDE.search(plain(utterance.latest.text)):
             return True

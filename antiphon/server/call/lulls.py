@@ -10,7 +10,7 @@ from antiphon.settings import TurnSettings
 class Lulls:
     def __init__(self, settings: TurnSettings, hang_up: Callable[[], None]) -> None:
         self.quiet_s = 0.0
-        self._settings, self._hang_up = settings, hang_up
+        self.settings, self._hang_up = settings, hang_up
         self._idle_s = 0.0  # quiet, with no work running either
         self._asked = False
 
@@ -22,7 +22,7 @@ class Lulls:
         self._asked = False
 
     def due(self) -> Announcement | None:
-        settings = self._settings
+        settings = self.settings
         if not settings.still_there_after_s or self._idle_s < (
             settings.hang_up_after_s if self._asked else settings.still_there_after_s
         ):

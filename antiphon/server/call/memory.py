@@ -22,10 +22,8 @@ _WORTH_PINNING = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|remember|don't 
 
 
 class Memory:
-    def __init__(
-        self, llm: LLM, embedder: Embedder, system: str, history: Sequence[Message], budget_tokens: int
-    ) -> None:
-        self.system = system
+    def __init__(self, llm: LLM, embedder: Embedder, history: Sequence[Message], budget_tokens: int) -> None:
+        self.system = ""
         self.messages = list(history)
         self._llm, self._embedder, self._budget = llm, embedder, budget_tokens
         self._start = 0  # of the messages in the prompt
@@ -43,9 +41,21 @@ class Memory:
         start = max(self._start, self._fitting(3 * self._budget))
         return self._prompt(start, self._pinned, pending)
 
+    def find(self, message_id: str) -> Message | None:
+        return next((message for message in reversed(self.messages) if message.id == message_id), None)
+
+    def insert(self, message: Message, after: Message | None) -> None:
+        index = self.messages.index(after) + 1 if after else 0
+        self._start += index < self._start
+        self.messages.insert(index, message)
+
     def remove(self, message: Message) -> None:
-        self._start -= self.messages.index(message) < self._start
-        self.messages.remove(message)
+        if message in self.messages:
+            self._start -= self.messages.index(message) < self._start
+            self.messages.remove(message)
+        for line in _facts(message):
+            self._archive.pop(line, None)
+            self._pinned = [pinned for pinned in self._pinned if pinned != line]
 
     async def recall(self, text: str) -> list[Message]:
         """A note of what was said long ago about this question, if anything was."""

@@ -29,7 +29,7 @@ class Nods:
         more_to_come = turn and turn.announced and turn.words is Words.TURN and turn.patience >= frames(DOUBTFUL)
         if more_to_come and floor.caller is Caller.PAUSING and floor.silence == INTO_PAUSE and self._since >= EVERY:
             self._since = 0
-            self._playing = asyncio.create_task(self._voice.play(self._talker.say(next(self._sounds)), lambda: None))
+            self._playing = asyncio.create_task(self._voice.play(self._talker.say(next(self._sounds)), "remark"))
 
     def stop(self) -> None:
         if self._playing:

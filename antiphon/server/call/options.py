@@ -1,25 +1,33 @@
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from antiphon.conversation.audio import RATE
-from antiphon.conversation.cues import Eagerness
 from antiphon.conversation.history import Message
 from antiphon.delegation.tool import Tool
 from antiphon.settings import Depth
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
     """What a door chooses for its call. None leaves the choice to the agent or the settings."""
 
-    rate: int = RATE  # of the audio going out
-    instructions: str | None = None
+    caller_id: str | None = None
     history: Sequence[Message] = ()
-    tools: Sequence[Tool] = ()  # beside the agent's own
+    instructions: str | None = None
+    language: str | None = None
+    turns: Mapping[str, Any] = field(default_factory=dict)  # in place of those turn settings
+
+    answers: bool = True  # each turn, or only when the client asks
+    reply_tokens: int | None = None
+    speaks: bool = True  # or only writes
+    rate: int = RATE  # of the audio going out
     voice: str | None = None
     speed: float = 1.0
     gain: float = 1.0
-    eagerness: Eagerness | None = None
+
+    tools: Sequence[Tool] = ()  # beside the agent's own
+    uses_tools: bool = True
+    required_tools: Sequence[Tool] = ()
     depth: Depth | None = None
-    push_to_talk: bool | None = None
-    caller_id: str | None = None
+    reasoner_instructions: str = ""

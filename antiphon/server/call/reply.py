@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from antiphon.conversation.history import Message
 from antiphon.conversation.phrases import Phrases, ends_clause
 from antiphon.conversation.playout import Playout
 from antiphon.conversation.pronounce import pronounce
+from antiphon.delegation.claims import NOT_DONE
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import TTS
 
@@ -37,7 +39,11 @@ class Manner:
 
 class Reply:
     def __init__(
-        self, text: str | AsyncGenerator[str, None], manner: Manner, mark: Callable[[str], None] = lambda stage: None
+        self,
+        text: str | AsyncGenerator[str, None],
+        manner: Manner,
+        mark: Callable[[str], None] = lambda stage: None,
+        untrue: re.Pattern[str] | None = None,
     ) -> None:
         self.message = Message("assistant", "")
         self.playout = Playout()
@@ -47,7 +53,7 @@ class Reply:
         self.grew = asyncio.Event()
         self.shrank = asyncio.Event()
         self.complete = False
-        self._mark = mark
+        self._mark, self._untrue = mark, untrue
         self._making = asyncio.create_task(self._make(text))
 
     @property
@@ -83,9 +89,12 @@ class Reply:
         if isinstance(text, str):
             phrases.add(text)
         else:
+            written = ""
             async with aclosing(text):
                 while (piece := await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)) is not None:
                     self._mark("first_token")
+                    if self._untrue and self._untrue.search(written := written + piece):
+                        return await self._speak(f"Sorry, {NOT_DONE}" if self.playout.words else NOT_DONE)
                     phrases.add(piece)
                     while words := phrases.take(hurry=self.ahead_s < HURRY_S):
                         await self._add(words, unfinished=not ends_clause(words[-1]))

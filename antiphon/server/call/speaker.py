@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from antiphon.conversation.announcement import Announcement, Uninterruptible
-from antiphon.conversation.events import Event, Failure
+from antiphon.conversation.events import Event, Failure, ReplyKind
 from antiphon.conversation.floor import Agent
 from antiphon.conversation.history import Message
 from antiphon.models.processor import due_in
@@ -47,14 +47,14 @@ class Speaker:
         self.take_on(asyncio.create_task(self._announce(announcement)))
         self._announcing = announcement
 
-    async def play(self, reply: Reply, on_first_sound: Callable[[], None] = lambda: None) -> None:
+    async def play(self, reply: Reply, kind: ReplyKind, on_first_sound: Callable[[], None] | None = None) -> None:
         self._talker.memory.messages.append(reply.message)
-        await self.voice.play(reply, on_first_sound)
+        await self.voice.play(reply, kind, on_first_sound)
         if reply.failure:
             self._emit(Failure("model_failed", "A model failed during this reply. The server's log has the cause."))
         self.in_background(self._talker.memory.tidy())
 
-    def stop(self) -> bool:
+    def stop(self, retry: bool = True) -> bool:
         """Returns whether an answer was stopped before it had really begun."""
         if self.state is Agent.QUIET or not self._activity:
             return False
@@ -66,7 +66,7 @@ class Speaker:
         self.voice.end(interrupted=True)
         if announcement and announcement.when_asked and reply and reply.nearly_heard:
             announcement.when_asked()
-        if false_start and announcement and not announcement.fleeting:
+        if retry and false_start and announcement and not announcement.fleeting:
             self._retry(replace(announcement, interrupts=False, fleeting=True))
         return false_start and not announcement
 
@@ -80,12 +80,12 @@ class Speaker:
 
     async def _announce(self, announcement: Announcement) -> None:
         due_in(REPLY_DUE_S)
-        if announcement.text:
+        if announcement.text and not (announcement.cue and self._talker.language != "en"):
             reply = self._talker.say(announcement.text)
         else:
             self._talker.memory.messages.append(Message("note", announcement.cue))
-            reply = self._talker.answer()
-        await self.play(reply)
+            reply = self._talker.answer(*self._talker.language_note(""))
+        await self.play(reply, announcement.kind)
         for follow_up in filter(None, (announcement.when_asked, announcement.then)):
             follow_up()
 

@@ -1,13 +1,15 @@
 """The first mind: answers from memory, in the voice and language that the call is using."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from babel import Locale
 
+from antiphon.conversation.audio import RATE, Speech, silence
 from antiphon.conversation.history import Message
 from antiphon.conversation.manner import Adjustment
-from antiphon.models.protocols import Models
+from antiphon.models.protocols import TTS, Models, Tokens
 from antiphon.server.call.memory import Memory
 from antiphon.server.call.options import Options
 from antiphon.server.call.reply import Manner, Reply
@@ -24,13 +26,26 @@ def system_prompt(instructions: str, now: datetime) -> str:
     return f"{instructions}\n\n{GROUND_RULES} Today is {now:%A, %d %B %Y}, in time zone {now.tzinfo}.".strip()
 
 
+class _Unvoiced:
+    """For a client that wants only text."""
+
+    language = ""
+
+    async def speak(self, words: Sequence[str], unfinished: bool = False, speed: float = 1.0) -> Speech:
+        return Speech(silence(0), RATE, [0] * len(words))
+
+
 class Talker:
-    def __init__(self, models: Models, settings: Settings, options: Options, instructions: str, now: datetime) -> None:
+    def __init__(self, models: Models, settings: Settings, history: Sequence[Message], used: Tokens) -> None:
         self.language = settings.asr.languages[0]
-        self._models, self._settings, self._options = models, settings, options
+        self.memory = Memory(models.talker, models.embedder, history, settings.talker.history_tokens)
+        self._models, self._settings, self._used = models, settings, used
         self._speed = self._gain = 1.0
-        system = system_prompt(instructions, now)
-        self.memory = Memory(models.talker, models.embedder, system, options.history, settings.talker.history_tokens)
+
+    def configure(self, options: Options, instructions: str, now: datetime) -> None:
+        self._options = options
+        self.language = options.language or self.language
+        self.memory.system = system_prompt(instructions, now)
 
     def adjust(self, change: Adjustment) -> None:
         self._speed = min(max(self._speed * change.speed, 0.6), 1.5)
@@ -42,18 +57,30 @@ class Talker:
             return []
         return [Message("note", f"Answer in {Locale(language or self.language).english_name}.")]
 
-    def answer(self, *pending: Message, language: str = "", mark: Callable[[str], None] = lambda stage: None) -> Reply:
-        text = self._models.talker.stream(self.memory.prompt(*pending), self._settings.talker.reply_tokens)
-        return Reply(text, self._manner(language or self.language), mark)
+    def answer(
+        self,
+        *pending: Message,
+        language: str = "",
+        mark: Callable[[str], None] = lambda stage: None,
+        untrue: re.Pattern[str] | None = None,
+    ) -> Reply:
+        most = self._settings.talker.reply_tokens
+        most = min(most, self._options.reply_tokens or most)
+        text = self._models.talker.stream(self.memory.prompt(*pending), most, self._used)
+        return Reply(text, self._manner(language or self.language), mark, untrue)
 
     def say(self, text: str, mark: Callable[[str], None] = lambda stage: None) -> Reply:
         return Reply(text, self._manner(self.language), mark)
 
     def _manner(self, language: str) -> Manner:
-        voices, options, tts = self._models.voices, self._options, self._settings.tts
-        preferred = [voice for name, voice in voices.items() if name == options.voice]
-        voice = next(voice for voice in (*preferred, *voices.values()) if voice.language == language)
+        options, tts = self._options, self._settings.tts
         pronunciations = {word.lower(): said for word, said in tts.pronunciations.items()}
-        return Manner(
-            voice, options.rate, tts.speed * options.speed * self._speed, options.gain * self._gain, pronunciations
-        )
+        speed, gain = tts.speed * options.speed * self._speed, options.gain * self._gain
+        return Manner(self._voice(language), options.rate, speed, gain, pronunciations)
+
+    def _voice(self, language: str) -> TTS:
+        if not self._options.speaks:
+            return _Unvoiced()
+        voices = self._models.voices
+        preferred = [voice for name, voice in voices.items() if name == self._options.voice]
+        return next(voice for voice in (*preferred, *voices.values()) if voice.language == language)

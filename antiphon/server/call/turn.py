@@ -20,9 +20,11 @@ class Turn:
     patience: int = DRAFT_WAIT
     drafted: bool = False
     announced: bool = False
+    wants_answer: bool = True  # or only its words, until the client asks
     earlier: str = ""  # the first part of this turn, which was taken for the whole of it
     floor_won: asyncio.Event = field(default_factory=asyncio.Event)
     committed: asyncio.Event = field(default_factory=asyncio.Event)
+    closed: asyncio.Event = field(default_factory=asyncio.Event)  # committed or discarded
     marks: dict[str, int] = field(default_factory=dict)  # when each stage of the answer ended
 
     def stages(self) -> dict[str, int]:

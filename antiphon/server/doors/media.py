@@ -6,6 +6,7 @@ from typing import Any
 
 import av
 import numpy as np
+import soxr
 from aiortc import MediaStreamTrack
 from aiortc.jitterbuffer import JitterFrame
 from aiortc.mediastreams import MediaStreamError
@@ -64,7 +65,8 @@ class OpusTrack(MediaStreamTrack):
         self._encoder.bit_rate = 48_000
         self._encoder.options = {"application": "lowdelay", "compression_level": "5"}
 
-    def play(self, samples: Samples) -> None:
+    def play(self, samples: Samples, rate: int) -> None:
+        samples = samples if rate == OUT_RATE else soxr.resample(samples, rate, OUT_RATE)
         self._unsent = np.concatenate([self._unsent[-OUT_RATE:], samples])
 
     async def recv(self) -> "av.Packet[Any]":

@@ -1,47 +1,64 @@
 """/v1/pcm: raw 16 kHz audio both ways, with a few JSON events."""
 
-from collections.abc import Iterator
+from fastapi import APIRouter, WebSocket
 
 from antiphon.conversation import events
-from antiphon.conversation.audio import from_pcm16, to_pcm16
+from antiphon.conversation.audio import RATE
 from antiphon.errors import ClientError
-from antiphon.server.call.session import Session
-from antiphon.server.doors.dialect import Outgoing
+from antiphon.server.access import Access
+from antiphon.server.call.options import Options
+from antiphon.server.doors import websocket
+from antiphon.server.doors.dialect import NORMAL, Dialect, Outgoing
+from antiphon.server.doors.formats import Format
+from antiphon.server.exchange import Exchange
+
+FORMAT = Format(rate=RATE)
+POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
 
 
-class Pcm:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+def routes(exchange: Exchange, access: Access) -> APIRouter:
+    router = APIRouter()
 
-    def opening(self) -> Iterator[Outgoing]:
-        yield {"type": "ready", "session_id": self._session.call.id}
+    @router.websocket("/v1/pcm")
+    async def pcm(socket: WebSocket) -> None:
+        async with websocket.accepted(socket, Pcm):
+            options = Options(socket.query_params.get("caller_id"), turns={"push_to_talk": False})
+            await websocket.converse(socket, Pcm(exchange.admit(await access.tenant(socket), options)))
 
-    def receive(self, message: str | bytes) -> list[Outgoing]:
+    return router
+
+
+class Pcm(Dialect):
+    most_bytes = 1 << 20
+
+    def open(self) -> None:
+        self.send({"type": "ready", "session_id": self.session.call.id})
+
+    async def receive(self, message: str | bytes, sideband: bool) -> None:
         if isinstance(message, str):
             raise ClientError("invalid_audio", "Expected binary frames of 16 kHz PCM16 audio, not text.")
-        if len(message) % 2:
-            raise ClientError(
-                "invalid_audio", f"PCM16 has two bytes a sample, but this frame has an odd count: {len(message)}."
-            )
-        self._session.hear(from_pcm16(message))
-        return []
+        self.session.hear(FORMAT.decode(message))
 
-    def translate(self, event: events.Event) -> Iterator[Outgoing]:
+    def translate(self, event: events.Event) -> None:
         match event:
-            case events.Audio(samples=samples):
-                yield to_pcm16(samples)
+            case events.Audio(samples=samples, rate=rate):
+                self.send(FORMAT.encode(samples, rate))
             case events.Transcript(text=text):
-                yield {"type": "transcript", "text": text}
+                self.send({"type": "transcript", "text": text})
             case events.PhraseStarted(text=text):
-                yield {"type": "reply", "text": text}
+                self.send({"type": "reply", "text": text})
             case events.ReplyEnded(interrupted=interrupted):
-                yield {"type": "clear"} if interrupted else {"type": "face", "state": "idle"}
+                self.send({"type": "clear"} if interrupted else {"type": "face", "state": "idle"})
             case events.TaskChanged(state=state) if state != "running" or not event.detail:
                 state = "failed" if state == "cancelled" else state
-                yield {"type": "job_status", "id": event.task_id, "job_kind": event.name, "state": state}
+                self.send({"type": "job_status", "id": event.task_id, "job_kind": event.name, "state": state})
             case events.Failure(message=message):
-                yield {"type": "error", "message": message}
+                self.send({"type": "error", "message": message})
 
     @staticmethod
     def refusal(error: ClientError) -> Outgoing:
         return {"type": "error", "message": str(error)}
+
+    @staticmethod
+    def closing(error: ClientError | None) -> tuple[int, str]:
+        return (TRY_AGAIN_LATER if error.status == 503 else POLICY_VIOLATION, error.code) if error else (NORMAL, "")

@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import re
-from collections import deque
-from collections.abc import Iterable
 from typing import Any
 
 import av
@@ -20,36 +17,48 @@ from aiortc import (
     RTCSessionDescription,
 )
 from aiortc.mediastreams import MediaStreamError, MediaStreamTrack
+from pydantic_core import to_json
 
 from antiphon.conversation.audio import RATE
-from antiphon.conversation.events import Audio
+from antiphon.conversation.events import Audio, Event
 from antiphon.errors import ClientError
-from antiphon.server.doors.dialect import MOST_BYTES, Dialect, Outgoing, answer
+from antiphon.server.doors.dialect import MOST_UNSENT_BYTES, Dialect, Outgoing
 from antiphon.server.doors.media import OpusTrack, Reorderer
-from antiphon.server.exchange import Slot
+from antiphon.server.exchange import Exchange
 from antiphon.settings import WebRtcSettings
 
 GATHER_S = 1.0  # for a STUN or TURN server to answer
-EARLY_EVENTS = 200  # kept for a data channel that is not open yet
+EARLY_EVENTS = 200
+MOST_UNREAD = 200  # messages, of at most 64 KiB each
 log = logging.getLogger(__name__)
 
 
-class Peer:
-    def __init__(self, slot: Slot, dialect: Dialect, settings: WebRtcSettings) -> None:
-        self._slot, self._dialect, self._settings = slot, dialect, settings
+async def answer(exchange: Exchange, dialect: Dialect, offer: str) -> str:
+    """The call then goes on by itself."""
+    peer = _Peer(dialect, exchange.settings.webrtc)
+    description = await peer.answer(offer)
+    exchange.spawn(peer.run())
+    return description
+
+
+class _Peer:
+    def __init__(self, dialect: Dialect, settings: WebRtcSettings) -> None:
+        self._slot, self._dialect, self._settings = dialect.slot, dialect, settings
+        dialect.primary, dialect.has_track = self._send, True
+        dialect.session.listeners.append(self._play)
         servers = [
             RTCIceServer(server.url, server.username, server.credential and server.credential.get_secret_value())  # type: ignore[arg-type]
             for server in settings.ice_servers
         ]
-        self._connection = RTCPeerConnection(
-            RTCConfiguration(servers)
-        )  # without a list, aiortc asks a public STUN server
+        # Without a list, aiortc asks a public STUN server.
+        self._connection = RTCPeerConnection(RTCConfiguration(servers))
         self._connection.on("datachannel", self._attach)
         self._connection.on("connectionstatechange", self._state_changed)
         self._settled = asyncio.Event()  # connected, or past connecting
         self._track = OpusTrack()
         self._channel: RTCDataChannel | None = None
-        self._unsent: deque[Outgoing] = deque(maxlen=EARLY_EVENTS)
+        self._early: list[str] = []  # events for a data channel that is not open yet
+        self._received: asyncio.Queue[str | bytes] = asyncio.Queue()
 
     async def answer(self, offer: str) -> str:
         try:
@@ -76,13 +85,10 @@ class Peer:
                 )
                 return
             self._slot.connect()
-            tasks += [asyncio.create_task(self._listen(self._audio.receiver.track)), asyncio.create_task(self._watch())]
-            self._send(self._dialect.opening())
-            async for event in self._slot.session.stream():
-                if isinstance(event, Audio):
-                    self._track.play(event.samples)
-                else:
-                    self._send(self._dialect.translate(event))
+            self._dialect.open()
+            work = (self._listen(self._audio.receiver.track), self._read(), self._watch(), self._dialect.beat())
+            tasks += map(asyncio.create_task, work)
+            await self._slot.ended.wait()
             await asyncio.sleep(0.1)  # for the last events to leave
         finally:
             for task in tasks:
@@ -133,24 +139,41 @@ class Peer:
     def _attach(self, channel: RTCDataChannel) -> None:
         self._channel = channel
         channel.on("message", self._receive)
-        self._send([])
+        while self._early:
+            channel.send(self._early.pop(0))
 
     def _receive(self, message: str | bytes) -> None:
+        if self._received.qsize() < MOST_UNREAD:
+            self._received.put_nowait(message)
+        elif not self._slot.session.closed:
+            self._give_up(ClientError("rate_limit_exceeded", "Events are arriving faster than they can be read.", 429))
+
+    async def _read(self) -> None:
         try:
-            self._send(answer(self._dialect, message))
+            while True:
+                await self._dialect.take(await self._received.get())
         except ClientError as error:
             self._give_up(error)
+        except Exception:
+            log.exception("Call %s failed", self._slot.session.call.id)
+            self._slot.session.close("connection_lost")
 
     def _give_up(self, error: ClientError) -> None:
-        self._send([self._dialect.refusal(error)])
+        if refusal := self._dialect.refusal(error):
+            self._send(refusal)
         self._slot.session.close("connection_lost")
 
-    def _send(self, messages: Iterable[Outgoing]) -> None:
-        self._unsent += messages
-        while self._unsent and self._channel and self._channel.readyState == "open":
-            if self._channel.bufferedAmount > MOST_BYTES:  # the client has stopped reading
-                return self._slot.session.close("connection_lost")
-            self._channel.send(json.dumps(self._unsent.popleft()))
+    def _send(self, message: Outgoing) -> None:
+        if not self._channel:
+            self._early += [to_json(message).decode()] * (len(self._early) < EARLY_EVENTS)
+        elif self._channel.bufferedAmount > MOST_UNSENT_BYTES:  # the client has stopped reading
+            self._slot.session.close("connection_lost")
+        elif self._channel.readyState == "open":
+            self._channel.send(to_json(message).decode())
+
+    def _play(self, event: Event) -> None:
+        if isinstance(event, Audio):
+            self._track.play(event.samples, event.rate)
 
     async def _listen(self, track: MediaStreamTrack | None) -> None:
         resampler = av.AudioResampler("flt", "mono", RATE)

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from antiphon.errors import ClientError
-from antiphon.server.doors.dialect import Dialect, Outgoing, answer
-from antiphon.server.exchange import Slot
+from antiphon.server.doors.dialect import MOST_BYTES, MOST_UNSENT_BYTES, Dialect, Outgoing, Send
 
-POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
+T = TypeVar("T")
 FAREWELL_S = 2  # to send the last events to a client that may have stopped reading
+START_S, START_TRIES = 30, 200  # for a client that speaks first
+MOST_SIDEBANDS = 4
 
 
 class WatchedSocket(WebSocketsSansIOProtocol):
@@ -26,46 +28,122 @@ class WatchedSocket(WebSocketsSansIOProtocol):
         super().data_received(data)
 
 
-async def converse(socket: WebSocket, slot: Slot, dialect: Dialect) -> None:
-    """Until either side ends the call."""
-    socket.state.alive = slot.connect().alive
-    sending = asyncio.create_task(_send_events(socket, slot, dialect))
-    receiving = asyncio.create_task(_receive(socket, dialect))
-    ending = asyncio.create_task(slot.ended.wait())
+@contextlib.asynccontextmanager
+async def accepted(socket: WebSocket, kind: type[Dialect], subprotocol: str | None = None) -> AsyncIterator[None]:
+    """Opens the socket, and closes it as the protocol would have it, error or not."""
+    await socket.accept(subprotocol if subprotocol in socket.scope["subprotocols"] else None)
+    error = None
     try:
-        await asyncio.wait([sending, receiving, ending], return_when=asyncio.FIRST_COMPLETED)
-        if receiving.done():
-            receiving.result()
-        else:
-            await asyncio.wait([sending], timeout=FAREWELL_S)
+        yield
+    except ClientError as raised:
+        error = raised
+    except WebSocketDisconnect:
+        return
+    with contextlib.suppress(WebSocketDisconnect, RuntimeError, TimeoutError):
+        async with asyncio.timeout(FAREWELL_S):
+            if error and (refusal := kind.refusal(error)):
+                await socket.send(_framed(refusal))
+            code, reason = kind.closing(error)
+            await socket.close(code, reason.encode()[:123].decode(errors="ignore"))
+
+
+async def started(socket: WebSocket, kind: type[Dialect], start: Callable[[str | bytes], Awaitable[T]]) -> T:
+    """For protocols in which the client's first message sets the call up. After a mistake it may try again."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(START_S):
+            for _ in range(START_TRIES):
+                try:
+                    if len(message := await _next(socket)) > MOST_BYTES:
+                        raise ClientError("message_too_large", f"A message is over the limit of {MOST_BYTES} bytes.")
+                    return await start(message)
+                except ClientError as error:
+                    if error.status == 503 or not (refusal := kind.refusal(error)):
+                        raise
+                    await socket.send(_framed(refusal))
+    raise ClientError("session_not_started", f"No session was started within {START_S} s or {START_TRIES} messages.")
+
+
+async def converse(socket: WebSocket, dialect: Dialect) -> None:
+    """Until either side ends the call."""
+    outbox = _Outbox(socket, overflow=lambda: dialect.session.close("connection_lost"))
+    dialect.primary = outbox.put
+    socket.state.alive = dialect.slot.connect().alive
+    beating = asyncio.create_task(dialect.beat())
+    try:
+        dialect.open()
+        await _relay(socket, dialect, outbox, None)
     finally:
-        slot.session.close("remote_hangup")
-        for task in (sending, receiving, ending):
+        beating.cancel()
+        dialect.session.close("remote_hangup")
+
+
+async def observe(socket: WebSocket, dialect: Dialect) -> None:
+    """A sideband. However it ends, the call goes on."""
+    if len(dialect.sidebands) >= MOST_SIDEBANDS:
+        raise ClientError("too_many_sidebands", f"A call takes at most {MOST_SIDEBANDS} sidebands.")
+    outbox = _Outbox(socket, overflow=lambda: None)
+    dialect.joined(outbox.put)
+    try:
+        await _relay(socket, dialect, outbox, outbox.put)
+    finally:
+        dialect.sidebands.remove(outbox.put)
+
+
+class _Outbox:
+    def __init__(self, socket: WebSocket, overflow: Callable[[], None]) -> None:
+        self._queue: asyncio.Queue[tuple[dict[str, Any], int] | None] = asyncio.Queue()
+        self._bytes = 0
+        self._overflow = overflow
+        self.sending = asyncio.create_task(self._send(socket))
+
+    def put(self, message: Outgoing) -> None:
+        if self._bytes > MOST_UNSENT_BYTES:
+            self.sending.cancel()
+            return self._overflow()
+        frame = _framed(message)
+        size = len(frame.get("text") or frame["bytes"])
+        self._bytes += size
+        self._queue.put_nowait((frame, size))
+
+    async def flush(self) -> None:
+        self._queue.put_nowait(None)
+        await asyncio.wait([self.sending], timeout=FAREWELL_S)
+
+    async def _send(self, socket: WebSocket) -> None:
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+            while waiting := await self._queue.get():
+                await socket.send(waiting[0])
+                self._bytes -= waiting[1]
+
+
+async def _relay(socket: WebSocket, dialect: Dialect, outbox: _Outbox, sideband: Send | None) -> None:
+    async def receive() -> None:
+        while True:
+            await dialect.take(await _next(socket), sideband)
+            await asyncio.sleep(0)  # a backlog of messages must not keep other calls waiting
+
+    receiving, ending = asyncio.create_task(receive()), asyncio.create_task(dialect.slot.ended.wait())
+    try:
+        await asyncio.wait([receiving, ending, outbox.sending], return_when=asyncio.FIRST_COMPLETED)
+        error = receiving.exception() if receiving.done() else None
+        receiving.cancel()
+        if not isinstance(error, WebSocketDisconnect):
+            await outbox.flush()
+        if error:
+            raise error
+    finally:
+        for task in (receiving, ending, outbox.sending):
             task.cancel()
 
 
-async def refuse(socket: WebSocket, message: Outgoing, error: ClientError) -> None:
-    with contextlib.suppress(WebSocketDisconnect, RuntimeError):
-        await _send(socket, [message])
-        await socket.close(TRY_AGAIN_LATER if error.status == 503 else POLICY_VIOLATION, error.code)
+async def _next(socket: WebSocket) -> str | bytes:
+    message = await socket.receive()
+    if message["type"] != "websocket.receive":
+        raise WebSocketDisconnect
+    content: str | bytes = message["bytes"] if message.get("text") is None else message["text"]
+    return content
 
 
-async def _receive(socket: WebSocket, dialect: Dialect) -> None:
-    with contextlib.suppress(WebSocketDisconnect):
-        while (message := await socket.receive())["type"] == "websocket.receive":
-            text = message.get("text")
-            await _send(socket, answer(dialect, message["bytes"] if text is None else text))
-            await asyncio.sleep(0)  # a backlog of messages must not keep other calls waiting
-
-
-async def _send_events(socket: WebSocket, slot: Slot, dialect: Dialect) -> None:
-    with contextlib.suppress(WebSocketDisconnect, RuntimeError):
-        await _send(socket, dialect.opening())
-        async for event in slot.session.stream():
-            await _send(socket, dialect.translate(event))
-        await socket.close()
-
-
-async def _send(socket: WebSocket, messages: Iterable[Outgoing]) -> None:
-    for message in messages:
-        await (socket.send_bytes(message) if isinstance(message, bytes) else socket.send_json(message))
+def _framed(message: Outgoing) -> dict[str, Any]:
+    content = {"bytes": message} if isinstance(message, bytes) else {"text": to_json(message).decode()}
+    return {"type": "websocket.send", **content}

@@ -1,0 +1,56 @@
+import time
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Request, WebSocket
+
+from antiphon.errors import ClientError
+from antiphon.server.access import Access
+from antiphon.server.doors import websocket
+from antiphon.server.doors.dialect import Json
+from antiphon.server.doors.gemini import shapes
+from antiphon.server.doors.gemini.dialect import Gemini
+from antiphon.server.doors.overrides import Overrides
+from antiphon.server.doors.shapes import parse, read_body, read_object
+from antiphon.server.exchange import Exchange
+from antiphon.server.passes import AUTH_TOKEN, Pass
+
+VERSIONS = ("v1", "v1beta", "v1alpha")
+LONGEST_TOKEN_S = 20 * 3600
+
+
+def routes(exchange: Exchange, access: Access) -> APIRouter:
+    router = APIRouter()
+
+    async def connect(socket: WebSocket) -> None:
+        async def start(message: str | bytes) -> Gemini:
+            if not (setup := parse(shapes.ClientMessage, read_object(message)).setup):
+                raise ClientError("invalid_event", "Expected setup as the first message.")
+            lasts_s = None
+            if grant.settings:
+                setup = parse(shapes.TokenRequest, grant.settings["request"]).constrain(setup)
+                lasts_s = grant.settings["ends"] - time.monotonic()
+            overrides = Overrides(exchange.settings)
+            return Gemini(exchange.admit(grant.tenant, await setup.options(overrides)), setup, overrides, lasts_s)
+
+        async with websocket.accepted(socket, Gemini):
+            grant = await access.grant(socket, AUTH_TOKEN)
+            await websocket.converse(socket, await websocket.started(socket, Gemini, start))
+
+    async def mint(request: Request) -> Json:
+        tenant = await access.tenant(request)
+        given = parse(shapes.TokenRequest, fields := read_object(await read_body(request) or b"{}"))
+        starts_s, lasts_s = given.seconds(datetime.now(UTC))
+        if not 0 < starts_s <= lasts_s <= LONGEST_TOKEN_S:
+            raise ClientError("invalid_value", "Expected a token's times to fall within the next 20 hours.")
+        if given.bidi_generate_content_setup:
+            await given.bidi_generate_content_setup.options(Overrides(exchange.settings))  # its mistakes show now
+        grant = Pass(tenant, {"request": fields, "ends": time.monotonic() + lasts_s})
+        return {"name": access.passes.issue(AUTH_TOKEN, grant, starts_s, given.uses)}
+
+    for version in VERSIONS:
+        service = f"ws/google.ai.generativelanguage.{version}.GenerativeService.BidiGenerateContent"
+        for slashes in ("/", "//"):  # the SDKs double it after a base URL that ends in one
+            router.add_api_route(f"{slashes}{version}/auth_tokens", mint, methods=["POST"])
+            for method in (service, f"{service}Constrained"):
+                router.add_api_websocket_route(f"{slashes}{method}", connect)
+    return router

@@ -1,0 +1,1 @@
+"""The native API, in GPT-Live's shapes."""
