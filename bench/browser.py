@@ -34,7 +34,7 @@ async def browser_page(url: str, microphone: Samples, allowed: bool = True) -> A
         ]
         async with async_playwright() as playwright:
             browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-            page = await browser.new_page(viewport={"width": 1120, "height": 780})
+            page = await browser.new_page(viewport={"width": 1120, "height": 780}, ignore_https_errors=True)
             await page.add_init_script(_TAP)
             await page.goto(url)
             yield page

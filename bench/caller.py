@@ -100,7 +100,7 @@ class Caller:
 
 
 @contextlib.asynccontextmanager
-async def _running(*work: Awaitable[None]) -> AsyncIterator[None]:
+async def running(*work: Awaitable[None]) -> AsyncIterator[None]:
     tasks = [asyncio.ensure_future(one) for one in work]
     try:
         yield
@@ -126,7 +126,7 @@ async def over_pcm(url: str, caller: Caller | None = None) -> AsyncIterator[Call
             async for message in socket:
                 caller.on_audio(from_pcm16(message)) if isinstance(message, bytes) else caller.on_event(message)
 
-        async with _running(speak(), listen()):
+        async with running(speak(), listen()):
             yield caller
 
 
@@ -148,10 +148,9 @@ class _Microphone(MediaStreamTrack):
 
 
 @contextlib.asynccontextmanager
-async def over_webrtc(url: str, caller: Caller | None = None) -> AsyncIterator[Caller]:
+async def over_webrtc(url: str, session: dict[str, Any] | None = None) -> AsyncIterator[Caller]:
     """Through stock aiortc, whose own jitter buffer adds 80 ms to what it hears."""
-    caller = caller or Caller()
-    peer = RTCPeerConnection(RTCConfiguration([]))
+    caller, peer = Caller(), RTCPeerConnection(RTCConfiguration([]))
     try:
         peer.addTrack(_Microphone(caller))
         channel = peer.createDataChannel("oai-events")
@@ -159,7 +158,8 @@ async def over_webrtc(url: str, caller: Caller | None = None) -> AsyncIterator[C
         channel.on("message", caller.on_event)
         channel.on("open", lambda: channel.send('{"type": "antiphon.subscribe"}'))
         await peer.setLocalDescription(await peer.createOffer())
-        offer = {"session": {"model": "antiphon"}, "transport": {"type": "webrtc", "sdp": peer.localDescription.sdp}}
+        transport = {"type": "webrtc", "sdp": peer.localDescription.sdp}
+        offer = {"session": session or {"model": "antiphon"}, "transport": transport}
         async with httpx2.AsyncClient() as client:
             answer = (await client.post(f"{url}/v1/live/sessions", json=offer)).raise_for_status().json()
         await peer.setRemoteDescription(RTCSessionDescription(answer["transport"]["sdp"], "answer"))
@@ -170,7 +170,7 @@ async def over_webrtc(url: str, caller: Caller | None = None) -> AsyncIterator[C
                 for frame in resampler.resample(await track.recv()):  # type: ignore[arg-type]
                     caller.on_audio(frame.to_ndarray()[0, ::2], paced=True)
 
-        async with _running(listen()):
+        async with running(listen()):
             assert await caller.until(lambda: caller.got("antiphon.subscribed"), 10), "the call did not connect"
             yield caller
     finally:

@@ -14,11 +14,12 @@ from matplotlib.figure import Figure
 
 from bench import servers
 from bench.accuracy import error_rate, stock_whisper
-from bench.caller import Caller, over_pcm, over_webrtc
+from bench.caller import Caller, over_pcm
+from bench.doors import DOORS
 from bench.recordings import Clip, read_clips
 from bench.synthetic import spoken
 
-ENTRANTS = "antiphon, webrtc, low, high (eagerness), pipecat, or the URL of a running server"
+ENTRANTS = "antiphon, webrtc, live, realtime, gemini, low or high (eagerness), pipecat, or a running server's URL"
 LONG_PAUSE_S = 1
 
 
@@ -121,7 +122,7 @@ def main(
     for name in against.split(","):
         with entrant(name) as (url, processes):
             for folder, found in clips.items():
-                door = over_webrtc if name == "webrtc" else over_pcm
+                door = DOORS.get(name, over_pcm)
                 turns = asyncio.run(play(url, door, found, folder in conversation))
                 results.setdefault(name, {})[folder.name] = turns
                 print(name, folder.name, json.dumps(summary(turns)), flush=True)

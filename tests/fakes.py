@@ -23,11 +23,12 @@ def tone(amplitude, seconds, period=16):
     return (amplitude * np.sign(np.sin((np.arange(round(seconds * RATE)) + 0.5) * 2 * np.pi / period))).astype("f4")
 
 
-def sound_of(text):
+def sound_of(text, tone_period=16):
     """Use "*" for a noise that the detector takes for speech."""
     words = text.split()
     VOCABULARY[:] = [*VOCABULARY[-300:], *words] if len(VOCABULARY) > 400 else [*VOCABULARY, *words]
-    return np.concatenate([tone(0.1 + STEP * (len(VOCABULARY) - len(words) + at), WORD_S) for at in range(len(words))])
+    numbers = range(len(VOCABULARY) - len(words), len(VOCABULARY))
+    return np.concatenate([tone(0.1 + STEP * number, WORD_S, tone_period) for number in numbers])
 
 
 class FakeVAD:
@@ -44,8 +45,9 @@ class FakeASR:
     async def transcribe(self, samples, languages, guess=""):
         self.heard_s.append(len(samples) / RATE)
         await asyncio.sleep(self.delay_s)
-        levels = np.round((samples[: len(samples) // 32 * 32].reshape(-1, 32).std(axis=1) - 0.1) / STEP).astype(int)
-        runs = [level for level, run in itertools.groupby(levels) if len(list(run)) > 30 and level >= 0]
+        blocks = np.abs(samples[: len(samples) // 64 * 64]).reshape(-1, 64)
+        levels = np.round((np.median(blocks, axis=1) - 0.1) / STEP).astype(int)  # the median survives resampling
+        runs = [level for level, run in itertools.groupby(levels) if len(list(run)) > 15 and level >= 0]
         words = [VOCABULARY[level] for level, _ in itertools.groupby(runs) if level < len(VOCABULARY)]
         language, certainty = self.language if len(languages) > 1 else (languages[0], 1.0)
         return Transcription(" ".join(word for word in words if word != "*"), language, certainty)

@@ -25,6 +25,7 @@ def test_blocks_always_hold_the_tokens_that_a_step_takes_them_for(steps):
             tokens[: at + 1] for at in range(span.end)
         ]
         assert span.start < span.end
+        cache.retract(tokens[: span.end], min(fresh - 1, (span.end - 1) % BLOCK))
 
 
 def test_only_what_follows_the_shared_prefix_is_computed():

@@ -17,6 +17,7 @@ from antiphon.conversation.history import Message
 from antiphon.errors import SetupError
 from antiphon.models.loading import load_models, recipes
 from antiphon.models.processor import Processor
+from antiphon.models.protocols import Tokens
 from antiphon.models.whisper.engines import FasterWhisperEngine, OpenVinoEngine
 from antiphon.models.whisper.recogniser import Whisper
 from antiphon.server.agent_file import load_agent
@@ -109,7 +110,7 @@ async def test_f4_the_agent_ignores_its_own_echo_and_real_speech_still_interrupt
         await caller.until(lambda: "morning" in caller.text("reply"))
         assert {event["type"] for _, event in caller.events} == {"ready", "reply"}
 
-        await caller.say(spoken("Please stop, I have a question about the weather."))
+        await caller.say(spoken("I have a question about the weather."))
         await caller.until(lambda: caller.got("transcript"))
 
     assert caller.got("clear") and "weather" in caller.text("transcript")
@@ -155,6 +156,17 @@ async def test_favoured_words_reach_the_recogniser(models):
 
     assert "Kwikfynd" in (await favouring.transcribe(samples, ["en"])).text
     assert "Kwikfynd" not in (await models.asr.transcribe(samples, ["en"])).text
+
+
+async def test_guessing_ahead_never_changes_the_talkers_words(models, monkeypatch):
+    async def reply(question):
+        return "".join([text async for text in models.talker.stream([Message("user", question)], 20, Tokens())])
+
+    questions = [f"What is the capital of {country}?" for country in ("Peru", "Chile", "Peru")]
+    guessed = [await reply(question) for question in questions]
+    monkeypatch.setattr(models.talker._guesser, "guess", lambda tokens, most: [])
+
+    assert guessed == [await reply(question) for question in questions] and "Santiago" in guessed[1]
 
 
 def test_a_callers_text_cannot_close_its_own_message(models):

@@ -71,9 +71,8 @@ class Desk:
         """Work on requests that have led to no task yet."""
         return [worker for job, worker in self._working.items() if not job.entries and not job.wanted[0].silent]
 
-    async def warm(self) -> None:
+    async def warm_router(self) -> None:
         await self._router.warm(self.tools)
-        await self.reasoner.warm(self.tools)
 
     def unfounded_claim(self) -> re.Pattern[str] | None:
         return claims.unfounded_claim(self.tools, self.board.entries)
@@ -149,7 +148,7 @@ class Desk:
         if route.wanted:
             return Plan(act=lambda: self._begin(*notes, Job(text, route.wanted, route.offered, context)))
         if intents.needs_thought(text):
-            thinker = next((tool for tool in self.tools if tool.takes_request), self._think)
+            thinker = next((tool for tool in self.tools if tool.name == "think"), self._think)
             return Plan(act=lambda: self._begin(*notes, Job(text, [thinker], [thinker], context)))
         if self._last in self._working and not self._last.entries and not intents.asks(text):
             return self._instead(self._last, f"{self._last.request} {text}", notes)  # the caller had not finished

@@ -89,7 +89,7 @@ class Reasoner:
     async def step(self, job: Job, tools: Sequence[Tool]) -> Step:
         """The calls to make next. Starts nothing."""
         first, arguments = job.wanted[0], _plain_arguments(job.wanted[0], job.request)
-        if arguments is not None and (first.takes_request or (len(job.offered) == 1 and not self.explores)):
+        if arguments is not None and (first.name == "think" or (len(job.offered) == 1 and not self.explores)):
             return Step([] if job.entries else [(first, arguments)], [])
         if first.trigger:
             return Step([] if job.entries else [(first, {})], [])
@@ -192,7 +192,8 @@ class Reasoner:
 def _plain_arguments(tool: Tool, request: str) -> dict[str, Any] | None:
     """Those that need no model: none at all, or the request itself for a tool that takes any."""
     schema = tool.spec.parameters
-    if tool.takes_request or (tool.options.catch_all and list(tool.properties.values()) == [{"type": "string"}]):
+    types = [isinstance(one, dict) and "enum" not in one and one.get("type") for one in tool.properties.values()]
+    if (tool.options.catch_all or tool.name == "think") and types == ["string"]:
         return dict.fromkeys(tool.properties, request)
     return {} if schema.get("properties") == {} and not schema.get("additionalProperties") else None
 

@@ -1,6 +1,7 @@
 """Prepares, loads and warms the configured models, once for all calls."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from faster_whisper.tokenizer import _LANGUAGE_CODES
@@ -79,13 +80,15 @@ def _load(settings: Settings, processor: Processor) -> Models:
             f"asr.languages allows {', '.join(mute)}, but no voice in tts.voices speaks it. "
             "Add a Piper voice for each language, such as de_DE-thorsten-medium for de."
         )
-    engine: Engine = (
-        OpenVinoEngine(folders["asr"])
-        if settings.asr.engine == "openvino"
-        else FasterWhisperEngine(folders["asr"], "cpu", THREADS)
-    )
-    asr = Whisper(engine, folders["asr"], processor, settings.asr.vocabulary)
-    asr.warm_up()
-    talker = llm("talker", settings.talker, settings.talker.model)
+    with ThreadPoolExecutor(1) as pool:  # much of loading uses only one core
+        loading = pool.submit(llm, "talker", settings.talker, settings.talker.model)
+        engine: Engine = (
+            OpenVinoEngine(folders["asr"])
+            if settings.asr.engine == "openvino"
+            else FasterWhisperEngine(folders["asr"], "cpu", THREADS)
+        )
+        asr = Whisper(engine, folders["asr"], processor, settings.asr.vocabulary)
+        asr.warm_up()
+        talker = loading.result()
     reasoner = llm("reasoner", settings.reasoner, settings.reasoner.model) if settings.reasoner.model else talker
     return Models(Silero(), asr, talker, reasoner, voices, minilm.MiniLM(folders["embedder"], processor))

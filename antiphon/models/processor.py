@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ T = TypeVar("T")
 FOLLOW_UP_S = 0.004
 
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+_unwanted: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)
 
 
 def due_in(seconds: float) -> None:
@@ -35,6 +37,17 @@ def due_in(seconds: float) -> None:
 def urgent() -> bool:
     """Whether a caller is waiting for the current task."""
     return _deadline.get() < time.monotonic() + 1
+
+
+def give_up_if_unwanted() -> None:
+    """For a long step to call now and then, so that a cancelled one frees the processor sooner."""
+    if (unwanted := _unwanted.get()) and unwanted.is_set():
+        raise InterruptedError
+
+
+def _begin(step: Callable[[], T], unwanted: threading.Event) -> T:
+    _unwanted.set(unwanted)
+    return step()
 
 
 class Processor:
@@ -49,10 +62,14 @@ class Processor:
     async def run(self, step: Callable[[], T]) -> T:
         """A step whose asker is cancelled before it starts never runs."""
         future: Future[T] = Future()
+        unwanted = threading.Event()
         with self._changed:
-            heapq.heappush(self._waiting, (_deadline.get(), next(self._order), future, step))
+            heapq.heappush(self._waiting, (_deadline.get(), next(self._order), future, partial(_begin, step, unwanted)))
             self._changed.notify()
-        return await asyncio.wrap_future(future)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            unwanted.set()
 
     def _work(self) -> None:
         if sys.platform == "linux":  # there niceness is per thread and inherited, so media outranks every model

@@ -1,6 +1,7 @@
 """Admits calls up to the limit, and sees each one's slot and time accounted for however it ends."""
 
 import asyncio
+import math
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from antiphon.conversation.history import new_id
 from antiphon.delegation.agent import Agent
 from antiphon.delegation.task import Call
 from antiphon.errors import ClientError
+from antiphon.models.processor import due_in
 from antiphon.models.protocols import Models
 from antiphon.server.call.options import Options
 from antiphon.server.call.session import Session
@@ -79,7 +81,11 @@ class Exchange:
 
     async def open_with(self, models: Models) -> None:
         """Cache the agent's prompts, so that the first turn is as quick as any other, then take calls."""
-        await Session(Call("warm-up"), models, self.settings, self.agent, Options()).warm()
+        session = Session(Call("warm-up"), models, self.settings, self.agent, Options())
+        due_in(0)
+        await session.memory.tidy()
+        await session.desk.warm_router()
+        due_in(math.inf)
         self.models = models
 
     def admit(self, tenant: str, options: Options) -> Slot:

@@ -1,7 +1,8 @@
 """Generates text one processor step at a time, so that more urgent work gets in between tokens."""
 
 import json
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tokenizers.decoders import DecodeStream
 from antiphon.conversation.history import Message
 from antiphon.models.embedded import tool_format
 from antiphon.models.embedded.chat_format import ChatFormat
+from antiphon.models.embedded.guesser import Guesser
 from antiphon.models.embedded.network import Logits, Network
 from antiphon.models.graphs import log_softmax, read
 from antiphon.models.processor import Processor, urgent
@@ -18,6 +20,7 @@ from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
 
 # Tokens per step. A step cannot be interrupted, so work that nobody waits for takes small ones.
 URGENT_STEP, IDLE_STEP = 64, 16
+MOST_GUESSED = 4
 WARM_LENGTHS = 3
 MOST_CALL_TOKENS = 400
 ENDINGS = (".", "?", "!")
@@ -32,7 +35,7 @@ class EmbeddedLLM:
         for length in range(1, WARM_LENGTHS):  # kernels are compiled for each new length
             self._network.advance([length] * length, length)
             release_file()
-        self._processor = processor
+        self._processor, self._guesser = processor, Guesser()
         self._vocabulary = LLTokenizer(str(folder / "tokenizer.json"), config["vocab_size"], self._format.end)
         self._latest: tuple[list[int], Logits] = ([], np.zeros((0, 0), np.float32))
 
@@ -40,11 +43,14 @@ class EmbeddedLLM:
         tokens = self._format.prompt(messages)
         used.input += len(tokens)
         text = DecodeStream(skip_special_tokens=True)
+        rows: list[Logits] = []
         for _ in range(max_tokens):
-            token = int((await self._logits(tokens))[-1].argmax())
+            rows = rows or await self._next_rows(tokens)
+            token = int(rows.pop(0).argmax())
             if token == self._format.end:
                 return
             tokens.append(token)
+            self._guesser.learn(tokens)
             used.output += 1
             yield text.step(self._format.tokenizer, token) or ""
 
@@ -90,12 +96,22 @@ class EmbeddedLLM:
         endings = [self._format.end, *(self._format.encode(ending)[0] for ending in ENDINGS)]
         return float(np.exp(log_softmax(after_last_word)[endings]).sum())
 
+    async def _next_rows(self, tokens: list[int]) -> list[Logits]:
+        """The logits for one or more of the tokens to come, if each is chosen greedily."""
+        if self._latest[0] == tokens:
+            return [self._latest[1][-1]]
+        tokens, guess = list(tokens), self._guesser.guess(tokens, MOST_GUESSED)
+        return list(await self._in_steps(lambda step: self._network.checked(tokens, guess, step)))
+
+    async def _in_steps(self, advance: Callable[[int], Logits | None]) -> Logits:
+        while (logits := await self._processor.run(partial(advance, URGENT_STEP if urgent() else IDLE_STEP))) is None:
+            pass
+        return logits
+
     async def _logits(self, tokens: list[int], fresh: int = 1) -> Logits:
         if self._latest[0] == tokens and len(self._latest[1]) >= fresh:
             return self._latest[1][-fresh:]
-        tokens, logits = list(tokens), None
-        while logits is None:
-            step = URGENT_STEP if urgent() else IDLE_STEP
-            logits = await self._processor.run(lambda: self._network.advance(tokens, step, fresh))  # noqa: B023
+        tokens = list(tokens)
+        logits = await self._in_steps(lambda step: self._network.advance(tokens, step, fresh))
         self._latest = (tokens, logits)
         return logits

@@ -61,6 +61,15 @@ class Network:
             raise
         return self.output(0)[:, 0] if done else None
 
+    def checked(self, tokens: Sequence[int], guess: Sequence[int], most: int) -> Logits | None:
+        """What follows the tokens, and each token of the guess for as long as the model would have chosen it."""
+        guessed = [*tokens, *guess[: -len(tokens) % BLOCK]]
+        if (rows := self.advance(guessed, most, fresh=len(guessed) - len(tokens) + 1)) is None:
+            return None
+        right = next((at for at, row in enumerate(rows[:-1]) if row.argmax() != guess[at]), len(rows) - 1)
+        self._cache.retract(guessed, len(rows) - 1 - right)
+        return rows[: right + 1]
+
     def holds(self, tokens: Sequence[int]) -> bool:
         return self._cache.holds(tokens)
 

@@ -62,6 +62,13 @@ class PrefixCache:
         self._touch(path)
         return Span(start, end, [block.index for block in path])
 
+    def retract(self, tokens: Sequence[int], count: int) -> None:
+        """The last few tokens of these, all in one block, were a wrong guess. Their room can be used again."""
+        path, nearest, shared = self._match(list(tokens))
+        block = nearest or (path[-1] if path else None)
+        if count and block and not block.children and len(path) * BLOCK + shared == len(tokens):
+            block.tokens = block.tokens[: (shared or BLOCK) - count]
+
     def holds(self, tokens: Sequence[int]) -> bool:
         path, _, shared = self._match(list(tokens))
         return len(path) * BLOCK + shared == len(tokens)

@@ -11,6 +11,7 @@ from faster_whisper import WhisperModel
 from numpy.typing import NDArray
 
 from antiphon.models.graphs import compiled, log_softmax, read
+from antiphon.models.processor import give_up_if_unwanted
 
 GROUP = 32  # activations share a scale in groups of this many: Whisper mishears with larger ones
 PAD_TO = 8  # the decoder compiles kernels for each new length, so lengths are rounded up
@@ -66,6 +67,7 @@ class OpenVinoEngine:
         total, no_speech = 0.0, None
         ahead = list(guess)
         while self._end not in tokens[-1:] and len(tokens) < most:
+            give_up_if_unwanted()
             ahead = ahead[: most - len(tokens)]
             known = [*prompt, *tokens]
             wanted = [prompt.index(self._start), *range(len(known) - 1, len(known) + len(ahead))]

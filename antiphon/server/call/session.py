@@ -91,7 +91,7 @@ class Session:
         desk.reasoner.depth = options.depth or self.settings.reasoner.depth
         desk.reasoner.instructions = options.reasoner_instructions
         if self._clock and not self.closed:
-            self._speaker.in_background(self.warm())
+            self._speaker.in_background(self._warm())
             hearing.redraft()
 
     @property
@@ -101,7 +101,8 @@ class Session:
     @property
     def busy(self) -> bool:
         """Whether anything more will come unprompted."""
-        return self._speaker.state is not AgentState.QUIET or self.desk.busy
+        answer_due = self._hearing.turn and self._hearing.turn.announced and self.options.answers
+        return bool(answer_due) or self._speaker.state is not AgentState.QUIET or self.desk.busy
 
     @property
     def has_unanswered(self) -> bool:
@@ -110,13 +111,14 @@ class Session:
     def start(self) -> None:
         self._began = self._loop.time()
         self._clock = asyncio.create_task(self._run())
-        self._speaker.in_background(self.warm())
+        self._speaker.in_background(self._warm())
         if self._agent.greeting and self.options.answers and not self.options.history:
             self.announce(Announcement(self._agent.greeting, fleeting=True))
 
-    async def warm(self) -> None:
+    async def _warm(self) -> None:
         await self.memory.tidy()
-        await self.desk.warm()
+        await self.desk.warm_router()
+        await self.desk.reasoner.warm(self.desk.tools)
 
     def now_ms(self) -> int:
         return round((self._loop.time() - self._began) * 1000)

@@ -141,7 +141,7 @@ class Gemini(Dialect):
                     self._content(inputTranscription={"text": text, "finished": True})
             case events.ReplyEnded(interrupted=interrupted):
                 self._content(**{"interrupted" if interrupted else "generationComplete": True})
-                self._turn_complete(idle=not self.session.desk.busy)
+                self._turn_complete(idle=not (interrupted or self.session.desk.busy))
             case events.Reasoned(text=text) if setup.generation_config.thinking_config.include_thoughts:
                 self._content(modelTurn={"role": "model", "parts": [{"text": text, "thought": True}]})
             case events.ToolsRequested(tasks=tasks):
