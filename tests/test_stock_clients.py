@@ -189,7 +189,7 @@ async def test_the_openai_agents_sdk_runs_a_tool_from_speech(tmp_path, models):
             await session.send_audio(at_24_khz(spoken("What is the weather in London?", VOICES[3]).samples))
             async for event in session:
                 assert event.type != "error", event
-                if event.type == "history_updated" and "thunder" in str(event.history[-1]):
+                if event.type == "history_updated" and "thunder" in str(event.history[-1:]):
                     break
 
     assert cities == ["London"]
