@@ -70,7 +70,7 @@ class TurnSettings(Section):
     noise_suppression: bool = False
     ignore_side_speech: bool = True
     listening_sounds: bool = False
-    still_there_after_s: float = Field(default=45, ge=0)
+    still_there_after_s: float = Field(default=90, ge=0)
     still_there: str = "Are you still there?"
     hang_up_after_s: Seconds = 45
     goodbye: str = "I haven't heard anything, so I'll end the call. Goodbye."

@@ -91,8 +91,8 @@ class Ears:
         # Supplied silence is heard by the floor but never by the recogniser: the audio may only be late.
         samples, self._waiting = self._waiting[:FRAME], self._waiting[FRAME:]
         self.position += len(samples)
-        samples = samples - samples.mean() if len(samples) else samples
-        frame = samples if len(samples) == FRAME else np.pad(samples, (0, FRAME - len(samples)))
+        frame = silence(FRAME)
+        frame[: len(samples)] = samples - samples.mean() if len(samples) else samples
         level = float(frame.std())
         self._peak = max(level, self._peak * PEAK_DECAY)
         self._speaking = self._detector(frame) >= (STILL_SPEECH if self._speaking else SPEECH)

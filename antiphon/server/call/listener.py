@@ -22,7 +22,7 @@ MUMBLE = -1.3  # log probability per token, below which several words are not to
 CLEAR = -0.55  # and above which one or two are
 # Speech this much fainter than the caller's is someone else's. Before the caller's level is known,
 # speech has to be both faint and unclear.
-FAINTER, FAINT, UNCLEAR = 0.2, 0.025, -0.35
+FAINTER, FAINT, UNCLEAR, SHORT_UNCLEAR = 0.2, 0.025, -0.35, -1.0
 SWITCH_WORDS, SWITCH_CERTAINTY = 3, 0.8  # to change the call's language
 _ASIDE = re.compile(
     r"^(?:(?:hey|sorry|not now|hang on|hold on) )?(?:honey|darling|sweetie|sweetheart|mum|mom|dad|kids)\b|"
@@ -97,8 +97,5 @@ class Listener:
             return True
         if self._caller_levels:
             return utterance.level < min(self._caller_levels) * FAINTER
-        return (
-            utterance.level < FAINT
-            and utterance.latest.log_probability < UNCLEAR
-            and len(utterance.latest.text.split()) > 3
-        )
+        short = len(utterance.latest.text.split()) <= 3  # a lone word scores low even when it is clear
+        return utterance.level < FAINT and utterance.latest.log_probability < (SHORT_UNCLEAR if short else UNCLEAR)

@@ -56,7 +56,8 @@ class Utterance:
 
     async def _read(self, part: Sequence[Frame]) -> Transcription:
         samples = np.concatenate([silence(0), *(frame.samples for frame in part)])
-        return await self._asr.transcribe(samples, self._languages, self._rest)
+        offset = samples.mean() if len(samples) else 0  # of the whole: taken frame by frame, it costs accuracy
+        return await self._asr.transcribe(samples - offset, self._languages, self._rest)
 
     def _best_cut(self) -> int:
         """The middle of the longest pause or, failing one, the quietest frame."""
