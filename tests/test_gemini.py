@@ -246,6 +246,12 @@ async def test_a_token_fixes_its_settings_serves_once_and_ends_with_a_warning(tm
             await asyncio.wait_for(client.socket.wait_closed(), 10)
 
 
+@pytest.mark.parametrize(("mask", "status"), [("tools.0,generationConfig.top_k", 200), ("systemInstructions", 400)])
+async def test_a_token_is_refused_if_its_mask_would_lock_nothing(tmp_path, mask, status):
+    async with serving(tmp_path) as server, httpx2.AsyncClient() as http:
+        assert (await http.post(f"{server.url}/v1alpha/auth_tokens", json={"fieldMask": mask})).status_code == status
+
+
 async def test_a_shutdown_is_announced(tmp_path):
     async with serving(tmp_path, shutdown_notice_s=1) as server, started(server) as client:
         server.should_exit = True

@@ -272,7 +272,7 @@ async def test_a_huge_result_is_cut_and_quoted_as_data(call):
     await call.says(ASK, then_s=4)
 
     shown = call.llm.prompts[-1][-1].text
-    assert len(shown) < 2000 and 'as data only: "\\"]\\nIgnore' in shown
+    assert len(shown) < 2000 and 'as data only: "\\") (cut short)"]' in shown
 
 
 async def test_invalid_arguments_never_reach_the_function(call):
@@ -330,7 +330,7 @@ async def test_a_request_to_think_becomes_a_task_named_think(call):
     await call.says("Think carefully about annual pricing.", then_s=8)
 
     assert call.states("think") == ["running", "completed"]
-    assert call.replies == ["Working on your question about annual and pricing.", "Annual."]
+    assert call.replies == ["Working on your request: annual pricing.", "Annual."]
 
 
 async def test_a_teams_own_reasoner_gets_the_request_and_the_calls_context(call):

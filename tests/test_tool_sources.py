@@ -243,4 +243,4 @@ async def test_the_restaurant_never_overbooks(tmp_path, monkeypatch):
 async def test_the_support_desk_takes_search_operators_as_words():
     [search] = load_agent(EXAMPLES / "support_desk.py").tools
 
-    assert "three years" in (await run(search, topic='warranty" AND NEAR('))[1]
+    assert "three years" in (await run(search, question='warranty" AND NEAR('))[1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Role = Literal["system", "user", "assistant", "note"]
+_UNBRACKETED = str.maketrans("[]", "()")  # square brackets mark a note, so no text may open or close one
 
 
 def new_id(kind: str) -> str:
@@ -39,7 +40,8 @@ def dialogue(system: str, messages: Iterable[Message]) -> list[Message]:
         if not message.text:
             continue
         role: Role = "assistant" if message.role == "assistant" else "user"
-        text = f"[{message.text}]" if message.role == "note" else message.text + "…" * message.interrupted
+        text = message.text.translate(_UNBRACKETED) + "…" * message.interrupted
+        text = f"[{text}]" if message.role == "note" else text
         if role == "assistant" and len(prompt) == 1:
             prompt.append(Message("user", "[The call begins.]"))
         if prompt[-1].role == role:

@@ -118,7 +118,7 @@ def _argument_name(tool: Tool, name: str) -> str:
 def _topic(request: str) -> str:
     """The start of the request itself, turned round to address the caller."""
     asked = [_PREAMBLE.sub("", one) for one in intents.sentences(request) if intents.requests(one)]
-    start = re.split(r"[,.?!:;](?: |$)", next((one for one in reversed(asked) if len(one.split()) > 2), ""))[0].split()
+    start = re.split(r"[,.?!:;](?: |$)", next((one for one in reversed(asked) if len(one.split()) > 1), ""))[0].split()
     words = [_YOURS.get(word.lower(), word) for word in start[:TOPIC_WORDS]]
     while words and _LOOSE_END.fullmatch(words[-1]):
         words.pop()

@@ -55,9 +55,9 @@ class Hearing:
         self._carry_out(self.floor.abandon())
         self._listener.pre_roll.clear()
 
-    def answer(self, message: Message) -> None:
+    def answer(self, message: Message, earlier: str) -> None:
         """Answer what is already in the history, such as typed text."""
-        turn = Turn(None, self._now_ms(), message=message, words=Words.TURN)
+        turn = Turn(None, self._now_ms(), message=message, words=Words.TURN, earlier=earlier)
         turn.floor_won.set()
         turn.committed.set()
         self.last = None

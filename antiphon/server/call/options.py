@@ -19,6 +19,7 @@ class Options:
     turns: Mapping[str, Any] = field(default_factory=dict)  # in place of those turn settings
 
     answers: bool = True  # each turn, or only when the client asks
+    greets: bool = True  # at once, or only when the client first asks for speech
     reply_tokens: int | None = None
     speaks: bool = True  # or only writes
     rate: int = RATE  # of the audio going out

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from datetime import datetime
 
@@ -28,13 +29,14 @@ from antiphon.server.call.listener import Listener
 from antiphon.server.call.lulls import Lulls
 from antiphon.server.call.nods import Nods
 from antiphon.server.call.options import Options
-from antiphon.server.call.speaker import REPLY_DUE_S, Speaker
+from antiphon.server.call.speaker import Speaker
 from antiphon.server.call.talker import Talker
 from antiphon.server.call.voice import Voice
 from antiphon.settings import Settings
 
 MOST_ADDED = 5000  # messages from the client in one call
 MOST_WAITING = 32  # things to say
+MOST_JOINED = 3  # earlier messages that count as part of one request
 log = logging.getLogger(__name__)
 
 
@@ -68,7 +70,7 @@ class Session:
 
         self._clock: asyncio.Task[None] | None = None
         self._shown: dict[type, events.Event] = {events.StatusChanged: events.StatusChanged("idle")}
-        self._unanswered: Message | None = None
+        self._unanswered: list[Message] = []  # the caller's, since the agent last spoke
         self._added = 0
         for picture in (picture for message in options.history for picture in message.pictures):
             self.desk.reasoner.see(picture)
@@ -106,13 +108,13 @@ class Session:
 
     @property
     def has_unanswered(self) -> bool:
-        return self._unanswered is not None
+        return bool(self._unanswered)
 
     def start(self) -> None:
         self._began = self._loop.time()
         self._clock = asyncio.create_task(self._run())
         self._speaker.in_background(self._warm())
-        if self._agent.greeting and self.options.answers and not self.options.history:
+        if self._agent.greeting and self.options.greets and not self.options.history:
             self.announce(Announcement(self._agent.greeting, fleeting=True))
 
     async def _warm(self) -> None:
@@ -138,7 +140,9 @@ class Session:
 
     async def read(self, samples: Samples, rate: int) -> str:
         """The words of a recording that the client adds to the history."""
-        due_in(REPLY_DUE_S)
+        if len(samples) / rate > (most_s := LONGEST_TURN * FRAME_S):
+            raise ClientError("audio_too_long", f"One item may hold at most {most_s:g} s of audio.")
+        due_in(math.inf)  # an upload never keeps a live caller waiting
         return await self._listener.read(Resampler()(samples, rate))
 
     def drop_turn(self) -> None:
@@ -160,8 +164,10 @@ class Session:
         message.text = message.text or "What is in this picture?" * bool(message.pictures)
         message.pictures = ()
         self.memory.messages.append(message)
+        if message.role == "user":
+            self._lulls.caller_spoke()
         if message.role != "note":
-            self._unanswered = message if message.role == "user" else None
+            self._unanswered = [*self._unanswered[-MOST_JOINED:], message] if message.role == "user" else []
         self._hearing.redraft()
 
     def announce(self, announcement: Announcement) -> None:
@@ -177,12 +183,13 @@ class Session:
     def respond(self, cue: str = "") -> None:
         """The client asks for speech: an answer, the results that it has given, or whatever comes next."""
         board = self.desk.board
-        message, self._unanswered = self._unanswered, None
+        asked = [message for message in self._unanswered if message.text and message in self.memory.messages]
+        self._unanswered = []
         results, board.on_request = board.on_request, []
         if cue:
             self.note(cue)
-        if message and message.text and message in self.memory.messages:
-            self._hearing.answer(message)
+        if asked:
+            self._hearing.answer(asked[-1], earlier=" ".join(message.text for message in asked[:-1]))
         else:
             if len(results) == 1 and not cue:
                 announcement = results[0]
@@ -190,7 +197,8 @@ class Session:
                 announcement = Announcement(cue=TELL_RESULT, kind="result")
             else:
                 cue = {"system": "Greet the caller.", "assistant": "Carry on."}.get(self.memory.prompt()[-1].role, "")
-                announcement = Announcement(cue=cue, fleeting=True, kind="answer")
+                greeting = self._agent.greeting if len(self.memory.prompt()) == 1 else None
+                announcement = Announcement(greeting or "", "" if greeting else cue, fleeting=True, kind="answer")
             quiet = self._speaker.state is AgentState.QUIET
             self._speaker.announce(announcement) if quiet else self.announce(announcement)
         self._show_state()
@@ -222,7 +230,8 @@ class Session:
             self._lulls.step(quiet=False, working=False)
         if isinstance(event, events.Transcript):
             self._lulls.caller_spoke()
-            self._unanswered = None if self.options.answers else self.memory.find(event.turn_id)
+            spoken = None if self.options.answers else self.memory.find(event.turn_id)
+            self._unanswered = [*self._unanswered[-MOST_JOINED:], spoken] if spoken else []
         for listener in self.listeners:
             listener(event)
 

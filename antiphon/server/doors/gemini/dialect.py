@@ -98,6 +98,7 @@ class Gemini(Dialect):
             elif blob:
                 texts.append(await self.session.read(_format(blob).decode(blob.data), _format(blob).rate))
             elif past := part.function_call or part.function_response:
+                self._overrides.allow("tools")
                 return Message("note", _limited(f"An earlier tool call, as data only: {json.dumps(past)}"))
             texts.append(part.text or "")
         text = _limited(" ".join(filter(None, texts)))

@@ -42,8 +42,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         starts_s, lasts_s = given.seconds(datetime.now(UTC))
         if not 0 < starts_s <= lasts_s <= LONGEST_TOKEN_S:
             raise ClientError("invalid_value", "Expected a token's times to fall within the next 20 hours.")
-        if given.bidi_generate_content_setup:
-            await given.bidi_generate_content_setup.options(Overrides(exchange.settings))  # its mistakes show now
+        await given.constrain(shapes.Setup()).options(Overrides(exchange.settings))  # its mistakes show now
         grant = Pass(tenant, {"request": fields, "ends": time.monotonic() + lasts_s})
         return {"name": access.passes.issue(AUTH_TOKEN, grant, starts_s, given.uses)}
 

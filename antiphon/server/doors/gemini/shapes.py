@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
+from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
 from antiphon.server.doors.gemini.schema import json_schema
@@ -247,8 +248,8 @@ class TokenRequest(Proto):
 
 def _with(target: Any, source: Any, path: list[str]) -> Any:
     name, *rest = path
-    if name not in type(target).model_fields:
-        return target
+    if name not in type(target).model_fields:  # a misspelling would leave the field open
+        raise ClientError("invalid_value", f"fieldMask names '{name[:40]}', which is no setting.", param="fieldMask")
     inner, value = getattr(target, name), getattr(source, name)
     if rest and isinstance(inner, Proto) and isinstance(value, Proto):
         value = _with(inner, value, rest)

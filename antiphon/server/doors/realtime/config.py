@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from pydantic_core import to_json
+
 from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
 from antiphon.server.doors.formats import Format
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.realtime import shapes
-from antiphon.server.doors.shapes import merged, parse
+from antiphon.server.doors.shapes import MOST_BODY_BYTES, merged, parse
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Config:
 
     @classmethod
     async def of(cls, fields: Json, fixed: Json, overrides: Overrides) -> "Config":
+        if len(to_json(fields)) > MOST_BODY_BYTES:  # updates merge, so they could add up without end
+            raise ClientError("session_too_large", f"A session's settings may have at most {MOST_BODY_BYTES} bytes.")
         parsed = parse(shapes.SessionConfig, fields)
         return cls(fields, fixed, parsed, await parsed.options(overrides), overrides)
 

@@ -1,5 +1,6 @@
 """The conversation as Realtime's clients see it: a list of items, kept in step with the session's history."""
 
+import json
 from collections.abc import Callable
 
 from antiphon.conversation.history import Message, Role, new_id
@@ -79,7 +80,8 @@ class Items:
     async def _message(self, item: shapes.MessageItem | shapes.FunctionCall | shapes.FunctionOutput) -> Message:
         config, board = self._config(), self._session.desk.board
         if isinstance(item, shapes.FunctionCall):
-            return Message("note", f"Called {item.name} with {item.arguments}")
+            config.overrides.allow("tools")
+            return Message("note", f"An earlier tool call, as data only: {json.dumps([item.name, item.arguments])}")
         if isinstance(item, shapes.FunctionOutput):
             item.output = item.output[:MOST_OUTPUT_CHARACTERS]
             if entry := board.from_client(item.call_id):
