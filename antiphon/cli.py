@@ -1,22 +1,24 @@
 """The antiphon command. Heavy modules are imported by the subcommand that needs them."""
 
-import logging
+import getpass
 import shlex
 import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from pydantic_core import to_json
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from pydantic import ValidationError
+from rich.cells import cell_len
+from sqlalchemy.exc import SQLAlchemyError
 
-from antiphon.errors import SetupError
-from antiphon.server.store.database import FILE, open_database
-from antiphon.server.store.keys import Keys
-from antiphon.server.store.ledger import Ledger
-from antiphon.settings import load_settings
+from antiphon.errors import ClientError, SetupError, explain
+from antiphon.server.ops.logs import start_logging
+from antiphon.server.store import audit, contents, keys, reports
+from antiphon.server.store.database import Database, cause
+from antiphon.server.store.ledger import Row
+from antiphon.settings import DEFAULT, load_settings
 
 app = typer.Typer(
     help="A self-hosted, full-duplex voice agent server.",
@@ -24,11 +26,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-keys = typer.Typer(help="Keys for callers.", no_args_is_help=True)
-app.add_typer(keys, name="keys")
+key_commands = typer.Typer(help="Keys for callers and administrators.", no_args_is_help=True)
+app.add_typer(key_commands, name="keys")
 
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where the ledger and the keys are kept.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -44,9 +47,8 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
 ) -> None:
     """Serve an agent. The first start downloads the models."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("antiphon").setLevel(logging.INFO)
     settings = load_settings(config, host=host, port=port, data_dir=data_dir, tls_cert=tls_cert, tls_key=tls_key)
+    start_logging(settings)
 
     import uvloop
 
@@ -55,40 +57,85 @@ def serve(
     from antiphon.server.agent_file import load_agent
     from antiphon.server.serving import Server
 
-    server = Server(settings, load_agent(agent_file) if agent_file else assistant.agent)
+    agents = {DEFAULT: load_agent(agent_file) if agent_file else assistant.agent}
+    server = Server(settings, agents | {name: load_agent(file, name) for name, file in settings.agents.items()})
     prepare_models(settings)
     uvloop.run(server.run_with(lambda: load_models(settings)))
 
 
 @app.command()
 def usage(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    by: Annotated[list[str] | None, typer.Option(help="Sum by tenant, agent, day or month. Can be repeated.")] = None,
+    tenant: str | None = None,
+    agent: str | None = None,
+    month: Annotated[str | None, typer.Option(help="Such as 2027-01.")] = None,
+    since: Annotated[str | None, typer.Option(help="The first day, such as 2027-01-15. Days are UTC's.")] = None,
+    until: Annotated[str | None, typer.Option(help="The last day.")] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """List each call's occupied time and its price."""
-    folder = load_settings(config, data_dir=data_dir).data_dir
-    if data_dir and not folder.is_dir():
-        raise SetupError(f"--data-dir: {folder} is not a folder.")
-    sessions = Ledger(open_database(folder)).usage() if (folder / FILE).exists() else []
-    if as_json:
-        print(to_json(sessions, indent=2).decode())
-        return
-    table = Table("Call", "Tenant", "Started (UTC)", "Seconds", "Amount", box=None)
-    for session in sessions:
-        started, seconds = f"{session.started_at:%Y-%m-%d %H:%M:%S}", f"{session.occupied_ms / 1000:.1f}"
-        table.add_row(session.id, Text(session.tenant), started, seconds, f"{session.amount} {session.currency}")
-    Console(width=200).print(table)
+    """List each call's occupied time and its price, or their sums."""
+    asked = {"by": by, "tenant": tenant, "agent": agent, "month": month, "since": since, "until": until}
+    selection = reports.Selection.model_validate({name: value for name, value in asked.items() if value})
+    with _database(config, data_dir).reading() as connection:
+        rows = reports.report(connection, selection)
+        reports.write_csv(rows, selection.columns, sys.stdout) if as_csv else _show(rows, as_json)
 
 
-@keys.command()
+@app.command()
+def erase(call_id: str, config: Config = None, data_dir: DataDir = None) -> None:
+    """Delete a call's transcript, traces and recording. Its ledger entry stays."""
+    with (database := _database(config, data_dir)).writing() as connection:
+        contents.erase(connection, call_id, None, _actor())
+    database.scrub()
+
+
+@app.command("audit")
+def show_audit(as_json: AsJson = False, config: Config = None, data_dir: DataDir = None) -> None:
+    """List administrative changes, newest first."""
+    with _database(config, data_dir).reading() as connection:
+        _show(audit.changes(connection, None), as_json)
+
+
+@key_commands.command()
 def create(
-    tenant: Annotated[str, typer.Option(help="Whose calls these will be.")] = "default",
+    tenant: Annotated[str | None, typer.Option(help="Whose key it is: 'default' by default.")] = None,
+    scope: Annotated[list[str] | None, typer.Option(help="call (the default), read or admin. Can be repeated.")] = None,
+    all_tenants: Annotated[
+        bool, typer.Option("--all-tenants", help="The operator's own, which sees them all.")
+    ] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key. It cannot be shown again, and from now on every caller needs one."""
-    print(Keys(open_database(load_settings(config, data_dir=data_dir).data_dir)).create(tenant))
+    if all_tenants and tenant is not None:
+        raise SetupError("Expected --tenant or --all-tenants, not both.")
+    owner = None if all_tenants else DEFAULT if tenant is None else tenant
+    wanted = keys.NewKey.model_validate({"tenant": owner, "scopes": scope or ["call"]})
+    with Database(load_settings(config, data_dir=data_dir)).writing() as connection:
+        made = keys.create(connection, wanted, _actor())
+    print(made["key"])
+
+
+@key_commands.command("list")
+def list_keys(as_json: AsJson = False, config: Config = None, data_dir: DataDir = None) -> None:
+    """List the keys, without their secrets."""
+    with _database(config, data_dir).reading() as connection:
+        _show(keys.listed(connection, None), as_json)
+
+
+@key_commands.command()
+def revoke(
+    key: Annotated[str, typer.Argument(help="Its id, or the key itself.")],
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Refuse a key from now on, and the short-lived ones made with it."""
+    with _database(config, data_dir).writing() as connection:
+        holder = keys.holder_of(connection, key)
+        keys.revoke(connection, holder.id if holder else key, None, _actor())
 
 
 @app.command()
@@ -109,8 +156,50 @@ def cert(
     print(f"export GOOGLE_GEMINI_BASE_URL={shlex.quote(url)}\nexport OPENAI_BASE_URL={shlex.quote(f'{url}/v1')}")
 
 
+def _database(config: Path | None, data_dir: Path | None) -> Database:
+    if data_dir and not data_dir.expanduser().is_dir():
+        raise SetupError(f"--data-dir: {data_dir} is not a folder.")
+    return Database(load_settings(config, data_dir=data_dir))
+
+
+def _actor() -> str:
+    return f"command line ({getpass.getuser()})"
+
+
+def _show(rows: Iterable[Row], as_json: bool) -> None:
+    if as_json:
+        return reports.write_json(rows, sys.stdout)
+    lines: list[list[str]] = []
+    for row in rows:
+        lines += [[name.removesuffix("_ms").replace("_", " ").capitalize() for name in row]] * (not lines)
+        lines.append([_cell(name, value) for name, value in row.items()])
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines or [["Nothing to show."]]:
+        print(
+            "  ".join(
+                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths or [0], strict=True)
+            ).rstrip()
+        )
+
+
+def _cell(name: str, value: Any) -> str:
+    if name in ("occupied_ms", "billed_ms"):
+        return f"{value / 1000:.1f} s"
+    if name.endswith("_ms") and value:
+        value = datetime.fromtimestamp(value / 1000, UTC)
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return " ".join(value) if isinstance(value, list) else "(all)" * (name == "tenant") if value is None else str(value)
+
+
 def main() -> None:
     try:
         app()
-    except SetupError as error:
+    except (SetupError, ClientError) as error:
         sys.exit(f"antiphon: {error}")
+    except ValidationError as error:
+        sys.exit(f"antiphon: {explain(error)}")
+    except SQLAlchemyError as error:
+        sys.exit(f"antiphon: The database cannot be used: {cause(error)}")

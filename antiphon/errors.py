@@ -23,7 +23,9 @@ def explain(error: ValidationError) -> str:
     problems = [
         (
             ".".join(map(str, problem["loc"]))[:200],
-            "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"][:300],
+            "unknown field"
+            if problem["type"] == "extra_forbidden"
+            else problem["msg"].removeprefix("Value error, ")[:300],
         )
         for problem in error.errors()[:5]
     ]

@@ -1,12 +1,23 @@
 """Every setting. Defaults, then a TOML file, then ANTIPHON_* variables, then flags."""
 
+import base64
 import tomllib
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, IPvAnyAddress, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    IPvAnyAddress,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from antiphon.conversation.cues import Eagerness
@@ -18,6 +29,9 @@ Scheduling = Literal["when_idle", "interrupt", "silent"]
 Override = Literal["instructions", "tools", "voice"]
 Seconds = Annotated[float, Field(gt=0)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Name = Annotated[str, Field(max_length=200, pattern=r"^[^\s\p{Cc}](?:\P{Cc}*[^\s\p{Cc}])?$")]  # of a tenant or an agent
+Price = Annotated[Decimal, Field(ge=0, le=1_000_000, max_digits=20)]
+DEFAULT = "default"  # tenant, and agent
 
 
 class Section(BaseModel):
@@ -95,9 +109,60 @@ class WebRtcSettings(Section):
     connect_timeout_s: Seconds = 10
 
 
-class BillingSettings(Section):
-    price_per_minute: Decimal = Field(default=Decimal("0.05"), ge=0, max_digits=20)
+class Rate(Section):
+    price_per_minute: Price = Decimal("0.05")
     currency: str = Field(default="USD", pattern=r"^[A-Z]{3}$")
+    increment_s: float = Field(default=0.001, ge=0.001, le=3600)
+    minimum_s: float = Field(default=0, ge=0, le=3600)
+
+
+class SpecialRate(Rate):
+    tenant: Name | None = None
+    agent: Name | None = None
+    price_per_minute: Price
+
+
+class BillingSettings(Rate):
+    rates: list[SpecialRate] = []
+
+    def rate(self, tenant: str, agent: str) -> Rate:
+        """The most particular one. What it leaves out comes from the general rate."""
+        special = {(rate.tenant, rate.agent): rate for rate in self.rates}
+        found = special.get((tenant, agent)) or special.get((tenant, None)) or special.get((None, agent)) or self
+        fields = set(Rate.model_fields)
+        return Rate(**self.model_dump(include=fields) | found.model_dump(include=fields, exclude_unset=True))
+
+
+class Tenant(Section):
+    agents: list[Name] | None = Field(default=None, min_length=1)
+    max_calls: int | None = Field(default=None, ge=0)
+    max_call_s: float | None = Field(default=None, ge=1)
+    monthly_spend: Decimal | None = Field(default=None, ge=0, max_digits=20)
+
+
+class StoreSettings(Section):
+    url: SecretStr | None = None
+    keep_days: float = Field(default=30, ge=0, le=36_500)
+    record_audio: Literal["never", "on_request", "always"] = "on_request"
+
+
+class Webhook(Section):
+    url: HttpUrl
+    secret: SecretStr = Field(min_length=16)
+    tenant: Name | None = None
+
+    @property
+    def key(self) -> bytes:
+        secret = self.secret.get_secret_value()
+        return base64.b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else secret.encode()
+
+    @model_validator(mode="after")
+    def _has_a_key(self) -> Self:
+        try:
+            self.key  # noqa: B018
+        except ValueError:
+            raise ValueError("secret: expected base64 after whsec_") from None
+        return self
 
 
 class ToolOptions(Section):
@@ -117,6 +182,7 @@ class ToolOptions(Section):
 class HttpTool(ToolOptions):
     name: str = Field(pattern=r"^[\w-]{1,64}$")
     description: str
+    agent: Name = DEFAULT
     url: str = Field(pattern=r"^https?://[^/{}?#]+(/|\?|$)")  # an argument can never choose the host
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "GET"
     headers: dict[str, SecretStr] = {}
@@ -124,6 +190,7 @@ class HttpTool(ToolOptions):
 
 
 class McpServer(Section):
+    agent: Name = DEFAULT
     command: list[str] = []
     env: dict[str, SecretStr] = {}
     url: HttpUrl | None = None
@@ -144,7 +211,10 @@ class Settings(BaseSettings):
     allowed_origins: list[str] = []
     max_calls: int = Field(default=8, ge=1)
     peer_timeout_s: Seconds = 10
+    resume_within_s: float = Field(default=60, ge=0)
     shutdown_notice_s: float = Field(default=2, ge=0)
+    log_format: Literal["text", "json"] = "text"
+    traces_url: HttpUrl | None = None
 
     asr: AsrSettings = AsrSettings()
     talker: TalkerSettings = TalkerSettings()
@@ -156,6 +226,39 @@ class Settings(BaseSettings):
     billing: BillingSettings = BillingSettings()
     http_tools: list[HttpTool] = []
     mcp_servers: list[McpServer] = []
+    agents: dict[Name, UserPath] = {}
+    tenants: dict[Name, Tenant] = {}
+    store: StoreSettings = StoreSettings()
+    webhooks: list[Webhook] = []
+
+    def tenant(self, name: str) -> Tenant:
+        return self.tenants.get(name) or Tenant()
+
+    def agents_of(self, tenant: str) -> list[str]:
+        """The first takes the calls that name none of them."""
+        return self.tenant(tenant).agents or [DEFAULT, *self.agents]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if DEFAULT in self.agents:
+            raise ValueError(f"agents: '{DEFAULT}' is the agent given to 'antiphon serve', so expected another name")
+        named = {
+            "billing.rates": [rate.agent or DEFAULT for rate in self.billing.rates],
+            "http_tools": [tool.agent for tool in self.http_tools],
+            "mcp_servers": [server.agent for server in self.mcp_servers],
+            "tenants": [agent for tenant in self.tenants.values() for agent in tenant.agents or []],
+        }
+        for field, names in named.items():
+            if unknown := set(names) - {DEFAULT, *self.agents}:
+                raise ValueError(f"{field}: expected an agent from [agents], not '{unknown.pop()}'")
+        scopes = [(None, None), *((rate.tenant, rate.agent) for rate in self.billing.rates)]
+        if len(set(scopes)) < len(scopes):
+            raise ValueError("billing.rates: expected each to name a tenant, an agent or both, and no two the same")
+        for name, tenant in self.tenants.items():
+            currencies = {self.billing.rate(name, agent).currency for agent in self.agents_of(name)}
+            if tenant.monthly_spend is not None and len(currencies) > 1:
+                raise ValueError(f"tenants.{name}.monthly_spend: expected all of this tenant's rates in one currency")
+        return self
 
 
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:

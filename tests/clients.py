@@ -90,7 +90,9 @@ class Client:
 async def connected(server, path, key=None, **options):
     check = check_gemini if GEMINI[:10] in path else check_live if LIVE in path else check_realtime
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    async with websockets.connect(f"ws{server.url[4:]}{path}", additional_headers=headers, **options) as socket:
+    async with websockets.connect(
+        f"ws{server.url[4:]}{path}", additional_headers=headers, max_queue=None, **options
+    ) as socket:
         yield Client(socket, check)
 
 

@@ -8,6 +8,7 @@ from hypothesis import settings
 from antiphon.delegation import functions
 from antiphon.models.loading import load_models, prepare_models
 from antiphon.settings import Settings
+from bench import postgres
 from tests import fakes
 from tests.scripted import ScriptedCall
 
@@ -48,3 +49,20 @@ def models():
     """The real ones. The first run downloads them."""
     prepare_models(Settings())
     return asyncio.run(load_models(Settings()))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not postgres.BINARIES:
+        pytest.skip("PostgreSQL is not installed")
+    with postgres.cluster() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, monkeypatch, tmp_path):
+    """Points every server and command in the test at one empty database."""
+    monkeypatch.setenv("ANTIPHON_DATA_DIR", str(tmp_path))
+    if request.param == "postgresql":
+        monkeypatch.setenv("ANTIPHON_STORE__URL", request.getfixturevalue("cluster").new_database())
+    return request.param

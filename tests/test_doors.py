@@ -19,12 +19,10 @@ from pydantic import TypeAdapter
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, Speech
 from antiphon.server.doors.media import REORDER, Reorderer
-from antiphon.server.store.database import open_database
-from antiphon.server.store.keys import Keys
 from bench.caller import over_pcm, over_webrtc
 from bench.recordings import clip_of
 from tests.fakes import sound_of
-from tests.serving import eventually, serving
+from tests.serving import eventually, new_key, serving, usage_of
 
 
 def pcm_url(server, query=""):
@@ -79,7 +77,7 @@ async def test_a_pcm_call_has_the_documented_events_and_is_billed_for_its_time(t
         ("find_table", "completed"),
     ]
     assert caller.text("reply") == "The result is nine." and sum(map(len, caller.heard)) == 4 * 0.3 * RATE
-    [usage] = server.exchange.ledger.usage()
+    [usage] = usage_of(server)
     assert (usage.id, usage.tenant) == (caller.got("ready")[0]["session_id"], "default")
     assert usage.occupied_ms > 1900 and usage.amount == Decimal(usage.occupied_ms) / 100_000
 
@@ -140,7 +138,7 @@ async def test_f23_every_ending_returns_its_slot(tmp_path):
         for _ in range(100):
             assert (await first_event(server))["type"] == "ready"
 
-    assert len(server.exchange.ledger.usage()) == 100  # the offer that never connected cost nothing
+    assert len(usage_of(server)) == 100  # the offer that never connected cost nothing
 
 
 async def test_f22_a_vanished_caller_is_freed_and_billed_to_their_last_sign(tmp_path):
@@ -156,7 +154,7 @@ async def test_f22_a_vanished_caller_is_freed_and_billed_to_their_last_sign(tmp_
         assert len(server.exchange.slots) == 1  # a caller who is only silent stays
         vanished.transport.abort()
 
-    billed = {usage.id: usage.occupied_ms for usage in server.exchange.ledger.usage()}
+    billed = {usage.id: usage.occupied_ms for usage in usage_of(server)}
     assert billed.pop(gone) < 1000 < billed.popitem()[1]
 
 
@@ -166,7 +164,7 @@ async def test_f22_so_is_a_vanished_webrtc_peer(tmp_path):
             protocol.transport.sendto = lambda *_: None
         await eventually(lambda: not server.exchange.slots)
 
-    assert server.exchange.ledger.usage()[0].occupied_ms < 2000
+    assert usage_of(server)[0].occupied_ms < 2000
 
 
 async def test_f19_no_stun_unless_configured_and_a_dead_server_is_not_waited_out(tmp_path):
@@ -257,13 +255,13 @@ async def test_another_website_cannot_start_a_call(tmp_path):
 
 async def test_once_a_key_exists_it_is_needed_and_never_stored_or_logged(tmp_path, caplog):
     async with serving(tmp_path) as server:
-        key = Keys(open_database(tmp_path)).create("acme")
+        key = new_key(tmp_path, "acme")
         assert "needs a key" in (await first_event(server))["message"]
         assert "not valid" in (await first_event(server, "?key=guess"))["message"]
         assert (await first_event(server, f"?key={key}"))["type"] == "ready"
         assert (await post(server, "", headers={"Authorization": f"Bearer {key}"})).status_code == 400
 
-    assert [usage.tenant for usage in server.exchange.ledger.usage()] == ["acme"]
+    assert [usage.tenant for usage in usage_of(server)] == ["acme"]
     assert key not in caplog.text and not any(key.encode() in path.read_bytes() for path in tmp_path.iterdir())
 
 
@@ -287,4 +285,4 @@ async def test_a_side_effect_that_outlives_its_caller_is_occupied_time(tmp_path)
             await caller.say(clip_of(sound_of("Book a table.")))
             await caller.until(lambda: caller.got("job_status"))
 
-    assert server.exchange.ledger.usage()[0].occupied_ms > 3700
+    assert usage_of(server)[0].occupied_ms > 3700

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 
 import looptime
 import pytest
@@ -87,18 +88,19 @@ async def dialect_for(door, exchange):
     overrides = Overrides(exchange.settings)
     if door == "live":
         config = live.SessionConfig.model_validate({"model": "m", "delegation": RESPONSES})
-        return Live(exchange.admit("t", await config.options(overrides)), config, overrides, None)
+        return Live(await exchange.admit("t", None, await config.options(overrides)), config, overrides, None)
     if door == "realtime":
         config = await Config.initial({}, overrides)
-        return Realtime(exchange.admit("t", config.options), config)
+        return Realtime(await exchange.admit("t", None, config.options), config)
     if door == "gemini":
         setup = gemini.Setup.model_validate(EVENTS[door][-1]["setup"])
-        return Gemini(exchange.admit("t", await setup.options(overrides)), setup, overrides)
-    return Pcm(exchange.admit("t", Options()))
+        return Gemini(await exchange.admit("t", None, await setup.options(overrides)), setup, overrides, math.inf)
+    return Pcm(await exchange.admit("t", None, Options()))
 
 
 async def play(door, script):
-    exchange, sent = Exchange(Settings(), Agent(), None), []
+    exchange, sent = Exchange(Settings(), {"default": Agent()}, None), []
+    exchange.keeper.open = lambda account, setup: asyncio.sleep(0)  # nothing is stored
     exchange.models = fakes.fake_models()
     exchange.models.talker.calls = {"Friday": [("find_table", {"day": "Friday"})]}
     dialect = await dialect_for(door, exchange)

@@ -14,11 +14,9 @@ from pydantic import TypeAdapter
 
 from antiphon import Agent
 from antiphon.server.doors.formats import Format
-from antiphon.server.store.database import open_database
-from antiphon.server.store.keys import Keys
 from bench.caller import over_webrtc
 from tests.clients import FIND_TABLE, LIVE, b64, connected, history, pcm, session_of
-from tests.serving import serving
+from tests.serving import new_key, serving
 
 
 @contextlib.asynccontextmanager
@@ -137,7 +135,7 @@ async def test_mistakes_get_the_protocols_errors_and_the_call_goes_on(tmp_path):
         assert (await client.error("session.close"))["code"] == "session_not_started"
         for session, code in [
             ({"mood": 1}, "unknown_parameter"),
-            ({"store": True}, "unsupported_feature"),
+            ({"triggers": [{}]}, "unsupported_feature"),
             ({"audio": {"format": {"type": "audio/pcm", "rate": 8000}}}, "invalid_value"),
             ({"instructions": "x" * 13_000}, "instructions_too_long"),
         ]:
@@ -160,7 +158,7 @@ async def test_mistakes_get_the_protocols_errors_and_the_call_goes_on(tmp_path):
 
 
 async def test_a_sideband_observes_and_steers_only_its_own_tenants_call(tmp_path):
-    ours, theirs = (Keys(open_database(tmp_path)).create(tenant) for tenant in ("ours", "theirs"))
+    ours, theirs = (new_key(tmp_path, tenant) for tenant in ("ours", "theirs"))
     async with serving(tmp_path) as server, started(server, ours) as client, httpx2.AsyncClient() as http:
         path = f"{LIVE}/{client.session['id']}"
         async with connected(server, f"{path}/attach", theirs) as stranger:

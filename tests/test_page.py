@@ -8,11 +8,9 @@ from playwright.async_api import expect
 
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, silence
-from antiphon.server.store.database import open_database
-from antiphon.server.store.keys import Keys
 from bench.browser import browser_page
 from bench.synthetic import spoken
-from tests.serving import eventually, serving
+from tests.serving import eventually, new_key, serving
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
 expect.set_options(timeout=30_000)
@@ -47,7 +45,7 @@ async def test_a_denied_microphone_is_explained_at_phone_width(tmp_path):
 
 
 async def test_a_key_is_asked_for_markup_stays_text_and_a_lost_server_is_explained(tmp_path):
-    key = Keys(open_database(tmp_path)).create("default")
+    key = new_key(tmp_path, "default")
     async with (
         serving(tmp_path, Agent(greeting="<b>Hello</b>")) as server,
         browser_page(server.url, silence(RATE)) as page,
@@ -64,5 +62,6 @@ async def test_a_key_is_asked_for_markup_stays_text_and_a_lost_server_is_explain
         server.should_exit = True
         await expect(page.get_by_role("alert")).to_contain_text("shut down")
         await eventually(lambda: not server.servers[0].is_serving())
+        await page.click("#talk")  # to stop reconnecting
         await page.click("#talk")
         await expect(page.get_by_role("alert")).to_contain_text("could not be reached")

@@ -21,6 +21,7 @@ from antiphon.models.protocols import Tokens
 from antiphon.models.whisper.engines import FasterWhisperEngine, OpenVinoEngine
 from antiphon.models.whisper.recogniser import Whisper
 from antiphon.server.agent_file import load_agent
+from antiphon.server.call.echo import EchoCanceller
 from antiphon.settings import Settings
 from bench.accuracy import error_rate, stock_whisper_folder
 from bench.caller import Caller, over_pcm, over_webrtc
@@ -114,6 +115,16 @@ async def test_f4_the_agent_ignores_its_own_echo_and_real_speech_still_interrupt
         await caller.until(lambda: caller.got("transcript"))
 
     assert caller.got("clear") and "weather" in caller.text("transcript")
+
+
+async def test_a_caller_who_talks_over_the_agent_on_a_clean_line_is_not_muffled(speech):
+    for index, clip in enumerate(read_clips(speech / "command")[:12]):
+        canceller, start = EchoCanceller(noise_suppression=False), 6400 + 1280 * index
+        played = np.pad(spoken(STORY).samples[: start + 2560], (0, RATE))  # it pauses soon after they begin
+        heard = np.pad(clip.samples[round(clip.start_s * RATE) :][:RATE], (start, 0))
+        for at in range(0, len(heard), 320):
+            canceller.played(played[at : at + 320], RATE)
+            assert np.array_equal(canceller.clean(heard[at : at + 320]), heard[at : at + 320])
 
 
 async def test_a_turn_past_whispers_window_is_heard_whole(tmp_path, models, speech):

@@ -11,10 +11,8 @@ from openai import AsyncOpenAI
 from openai.types.realtime import ClientSecretCreateResponse
 
 from antiphon import Agent
-from antiphon.server.store.database import open_database
-from antiphon.server.store.keys import Keys
 from tests.clients import FIND_TABLE, LIVE, REALTIME, b64, check_realtime, connected, history, pcm, session_of
-from tests.serving import eventually, serving
+from tests.serving import eventually, new_key, serving
 from tests.test_conversation import COUNTING
 
 TEXT = {"output_modalities": ["text"]}
@@ -150,7 +148,10 @@ async def test_typed_messages_make_one_request_and_cannot_pass_for_a_note(tmp_pa
 
 async def test_settings_cannot_grow_without_end_nor_an_item_hold_endless_audio(tmp_path):
     long = message("") | {"content": [{"type": "input_audio", "audio": b64(bytes(8000 * 121))}]}
-    async with serving(tmp_path) as server, started(server, audio={"input": {"format": {"type": "audio/pcmu"}}}) as client:
+    async with (
+        serving(tmp_path) as server,
+        started(server, audio={"input": {"format": {"type": "audio/pcmu"}}}) as client,
+    ):
         await client.send("session.update", session={"tracing": {"a": "x" * 200_000}})
         grown = await client.error("session.update", session={"tracing": {"b": "x" * 200_000}})
 
@@ -249,7 +250,7 @@ async def test_the_operator_decides_what_a_client_may_override_and_maps_its_voic
 
 
 async def test_a_client_secret_opens_one_protocol_from_any_page_and_widens_nothing(tmp_path, caplog):
-    key = Keys(open_database(tmp_path)).create("acme")
+    key = new_key(tmp_path, "acme")
     async with serving(tmp_path) as server, AsyncOpenAI(base_url=f"{server.url}/v1", api_key=key) as openai:
         made = await openai.realtime.client_secrets.create(session={"type": "realtime", "instructions": "Be kind."})
         secret = ClientSecretCreateResponse.model_validate(made.to_dict()).value

@@ -1,25 +1,18 @@
 """What an operator meets before the first call: files, settings, ports, downloads and the database."""
 
 import errno
-import json
 import shutil
 import socket
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from pydantic import BaseModel
 
 from antiphon.errors import SetupError
 from antiphon.models import hub
 from antiphon.server.agent_file import load_agent
-from antiphon.server.store.database import FILE, open_database
-from antiphon.server.store.ledger import Ledger
-from antiphon.server.store.tables import Base, SessionRow
 from antiphon.settings import Settings, load_settings
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +38,9 @@ def test_flags_beat_variables_beat_the_file_beats_defaults(tmp_path, monkeypatch
     [
         ('[turns]\neagerness = "fast"', "turns.eagerness: Input should be 'low', 'medium' or 'high'"),
         ("[talker]\nmodle = 1", "talker.modle: unknown field"),
+        ('[tenants.acme]\nagents = ["sales"]', "tenants: expected an agent from .*'sales'"),
+        ("[[billing.rates]]\nprice_per_minute = 1", "billing.rates: expected each to name a tenant"),
+        ('[[webhooks]]\nurl = "http://a/"\nsecret = "whsec_not base64 at all"', "webhooks.0: .*expected base64"),
         ("port = ", "cannot be read as UTF-8 TOML"),
         ('[[http_tools]]\nname = "a"\ndescription = "b"\nurl = "http://{host}/x"', "http_tools.0.url"),
     ],
@@ -95,30 +91,6 @@ def test_a_busy_port_is_one_line(tmp_path):
         result = antiphon("serve", "--port", busy.getsockname()[1], "--data-dir", tmp_path)
 
     assert result.returncode == 1 and "already in use" in result.stderr and "Traceback" not in result.stderr
-
-
-def test_usage_prints_each_session_with_exact_money(tmp_path):
-    row = {"id": "a", "tenant": "[b]", "started_ms": 0, "price_per_minute": "0.05", "currency": "USD"}
-    for occupied_ms in (1000, 90_000):
-        Ledger(open_database(tmp_path)).record(SessionRow(**row, occupied_ms=occupied_ms))
-
-    [session] = json.loads(antiphon("usage", "--json", "--data-dir", tmp_path).stdout)
-    assert (session["id"], session["tenant"], session["occupied_ms"], session["amount"]) == (
-        "a",
-        "[b]",
-        90_000,
-        "0.075000",
-    )
-    assert "[b]" in antiphon("usage", "--data-dir", tmp_path).stdout
-
-
-def test_migrations_give_the_declared_tables_and_a_newer_database_is_refused(tmp_path):
-    with open_database(tmp_path).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
-    with sqlite3.connect(tmp_path / FILE) as database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(SetupError, match="newer version"):
-        open_database(tmp_path)
 
 
 def recipe(source, convert):

@@ -326,11 +326,11 @@ async def test_the_reasoner_recovers_from_an_error_unless_its_depth_is_low(call)
 
 
 async def test_a_request_to_think_becomes_a_task_named_think(call):
-    call.llm.replies = {"carefully": COUNTING * 4, "final answer": "Take the annual plan.", "that result": "Annual."}
+    call.llm.replies = {"carefully": COUNTING * 4, "final answer": "Take the annual plan."}
     await call.says("Think carefully about annual pricing.", then_s=8)
 
     assert call.states("think") == ["running", "completed"]
-    assert call.replies == ["Working on your request: annual pricing.", "Annual."]
+    assert call.replies == ["Working on your request: annual pricing.", "Take the annual plan."]
 
 
 async def test_a_teams_own_reasoner_gets_the_request_and_the_calls_context(call):

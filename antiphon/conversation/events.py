@@ -9,6 +9,8 @@ Holder = Literal["nobody", "caller", "thinking", "agent"]
 TaskState = Literal["running", "completed", "failed", "cancelled"]
 ReplyKind = Literal["answer", "result", "remark"]  # to a turn, of a task, or anything else unprompted
 CloseReason = Literal["close_requested", "remote_hangup", "connection_lost", "expired"]
+Limit = Literal["time_limit", "spend_limit"]
+Why = Limit | Literal["shutdown", "key_expired"]  # the server ends a call
 
 
 @dataclass(frozen=True)
@@ -134,11 +136,14 @@ class Ending:
     """The server is about to end the call."""
 
     in_s: float
+    why: Why
 
 
 @dataclass(frozen=True)
 class Closed:
     reason: CloseReason
+    why: Why | None = None  # if it expired
+    message: str = ""
 
 
 Event = (

@@ -34,6 +34,7 @@ class Entry:
     scheduling: Telling
     runner: "asyncio.Task[None] | None" = None
     error: Exception | None = None
+    abandoned: bool = False  # cancelled only because the call ended
     updates: int = 0
     progress_said: str = ""
     announcement: Announcement | None = None  # of its outcome
@@ -41,6 +42,10 @@ class Entry:
     @property
     def running(self) -> bool:
         return self.task.state == "running"
+
+    @property
+    def change(self) -> TaskChanged:
+        return _change_of(self.task)
 
     @property
     def timed_out(self) -> bool:
@@ -90,9 +95,15 @@ class Board:
         return [entry for entry in self.entries if entry.running]
 
     @property
-    def working_until(self) -> float:
-        """When a task last ran, on the event loop's clock."""
-        return max((entry.task._started + entry.task.elapsed_s for entry in self.entries), default=-math.inf)
+    def untold(self) -> list[Announcement]:
+        """What a caller who came back to a new call would need to hear."""
+        unfinished = [one for one in self.entries if (one.running or one.abandoned) and one.scheduling != "silent"]
+        results = [waiting for waiting in self.announcements if waiting.kind == "result"]
+        return [*results, *(Announcement(updates.failure(one.tool, one.task, uncertain=True)) for one in unfinished)]
+
+    def spans(self) -> list[tuple[float, float]]:
+        """When each task ran, on the event loop's clock."""
+        return [(entry.task._started, entry.task._started + entry.task.elapsed_s) for entry in self.entries]
 
     def twins(self, tool: Tool, arguments: dict[str, Any]) -> list[Entry]:
         return [entry for entry in self.entries if entry.tool.name == tool.name and entry.task.arguments == arguments]
@@ -136,6 +147,7 @@ class Board:
     async def close(self, finish_within_s: float) -> None:
         """The caller has gone. What changes something may finish; the rest is cancelled."""
         for entry in self.running:
+            entry.abandoned = True
             if not (entry.tool.run and (entry.tool.options.side_effects or entry.tool.silent)):
                 self.cancel(entry)
         if unfinished := [entry.runner for entry in self.running if entry.runner]:
@@ -202,7 +214,7 @@ class Board:
         await asyncio.Future()
 
     def _complete(self, entry: Entry, result: Any) -> None:
-        text = results.as_text(result)
+        text, entry.abandoned = results.as_text(result), False
         entry.task._change("completed", str(result) if isinstance(result, Uninterruptible) else text)
         entry.tool.durations.append(entry.task.elapsed_s)
         if isinstance(result, Uninterruptible):
@@ -213,9 +225,10 @@ class Board:
 
     def _fail(self, entry: Entry, error: BaseException) -> None:
         expected = isinstance(error, ToolError | InvalidArguments | TimeoutError)
-        log.error(
-            "Task %s (%s) failed: %r", entry.task.id, entry.task.name, error, exc_info=None if expected else error
-        )
+        facts = {"call": self._line.call.id, "task": entry.task.id, "tool": entry.task.name}
+        extra = {"facts": facts, "spoken": [entry.task.arguments, str(error) * isinstance(error, ToolError)]}
+        log.error("A task failed: %s: %s", type(error).__name__, error, exc_info=not expected and error, extra=extra)
+        entry.abandoned = False
         entry.error = error if isinstance(error, Exception) else None
         entry.task._change(
             "failed", str(error)[:300] if isinstance(error, ToolError) else "It took too long." * entry.timed_out

@@ -21,6 +21,7 @@ class Call:
     id: str
     tenant: str = "default"
     caller_id: str | None = None
+    agent: str = "default"
     state: dict[str, Any] = field(default_factory=dict)  # for the call's tools to share
 
 

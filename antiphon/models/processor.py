@@ -63,8 +63,9 @@ class Processor:
         """A step whose asker is cancelled before it starts never runs."""
         future: Future[T] = Future()
         unwanted = threading.Event()
+        begin: Callable[[], Any] = partial(_begin, step, unwanted)
         with self._changed:
-            heapq.heappush(self._waiting, (_deadline.get(), next(self._order), future, partial(_begin, step, unwanted)))
+            heapq.heappush(self._waiting, (_deadline.get(), next(self._order), future, begin))
             self._changed.notify()
         try:
             return await asyncio.wrap_future(future)

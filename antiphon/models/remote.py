@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import APIStatusError, AsyncOpenAI
 
 from antiphon.conversation.history import Message
 from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
@@ -65,7 +65,13 @@ class RemoteLLM:
 
     async def _create(self, messages: Sequence[Message], **options: Any) -> Any:
         plain: Any = [{"role": message.role, "content": _content(message)} for message in messages]
-        return await self._client.chat.completions.create(model=self._model, messages=plain, temperature=0, **options)
+        try:
+            return await self._client.chat.completions.create(
+                model=self._model, messages=plain, temperature=0, **options
+            )
+        except APIStatusError as error:  # a server may quote the prompt back, and the log holds no speech
+            reason = re.split(r"\b(?:input|content|messages|prompt)\\?['\"]", error.message)[0][:300]
+            raise RuntimeError(f"the model server refused: {reason}") from None
 
 
 def _content(message: Message) -> Any:

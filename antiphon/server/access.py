@@ -1,6 +1,5 @@
 """Who may call: keys, and the checks that keep other websites in a user's browser out."""
 
-import asyncio
 import ipaddress
 from urllib.parse import urlsplit
 
@@ -8,10 +7,13 @@ from starlette.requests import HTTPConnection
 
 from antiphon.errors import ClientError
 from antiphon.server.passes import AUTH_TOKEN, CLIENT_SECRET, Pass, Passes
-from antiphon.server.store.keys import Keys
+from antiphon.server.store import keys
+from antiphon.server.store.database import Database
+from antiphon.server.store.keys import Holder, Scope
 from antiphon.settings import Settings
 
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_LOCAL = Holder("local", None, ("call", "read"))  # until there is a key
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
@@ -23,31 +25,41 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, settings: Settings, keys: Keys) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
         self.passes = Passes()
-        self._settings, self._keys = settings, keys
+        self._settings, self._database = settings, database
 
     async def grant(self, connection: HTTPConnection, kind: str) -> Pass:
         """For a route that also takes this kind of short-lived key. No other site can guess one, so any may use it."""
         if not (key := _key(connection)).startswith(kind):
-            return Pass(await self.tenant(connection))
+            return Pass(await self.holder(connection, "call"))
         self._check_host(connection)
-        return self.passes.redeem(key)
+        grant = self.passes.find(key)
+        if await self._database.read(keys.is_revoked, grant.maker.id):
+            raise ClientError("invalid_api_key", "The key that made this short-lived one has been revoked.", 401)
+        return grant
 
     async def tenant(self, connection: HTTPConnection) -> str:
         """Whose call this is. Raises if it may not be made."""
+        return (await self.holder(connection, "call")).tenant
+
+    async def holder(self, connection: HTTPConnection, scope: Scope) -> Holder:
         self._check_host(connection)
         self._check_origin(connection)
         if (key := _key(connection)).startswith((CLIENT_SECRET, AUTH_TOKEN)):
             raise ClientError("invalid_api_key", "A short-lived key can only start a call on its own protocol.", 401)
-        if key and (tenant := await asyncio.to_thread(self._keys.tenant_of, key)):
-            return tenant
+        if key and (holder := await self._database.read(keys.holder_of, key)):
+            if not holder.may(scope):
+                raise ClientError("insufficient_scope", f"This needs a key with the {scope} scope.", 403)
+            return holder
         # A proxy on this machine makes remote callers look local.
         local = is_loopback(self._settings.host) and not any(header in connection.headers for header in _PROXIED)
-        if local and is_loopback(_hostname(connection)) and not await asyncio.to_thread(self._keys.any_exist):
-            return "default"
+        local = local and is_loopback(_hostname(connection)) and _LOCAL.may(scope)
+        if local and not await self._database.read(keys.any_exist):
+            return _LOCAL
         problem = "That key is not valid." if key else "This server needs a key."
-        raise ClientError("invalid_api_key", f"{problem} Its operator can make one with 'antiphon keys create'.", 401)
+        command = "antiphon keys create" + f" --scope {scope}" * (scope != "call")
+        raise ClientError("invalid_api_key", f"{problem} Its operator can make one with '{command}'.", 401)
 
     def _check_host(self, connection: HTTPConnection) -> None:
         settings, hostname = self._settings, _hostname(connection)

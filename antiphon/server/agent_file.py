@@ -10,11 +10,12 @@ from antiphon.delegation.agent import Agent
 from antiphon.errors import SetupError
 
 
-def load_agent(path: Path) -> Agent:
+def load_agent(path: Path, name: str = "default") -> Agent:
     if not path.is_file():
         raise SetupError(f"{path}: no such file. Expected a Python file that defines an Agent.")
     sys.path.insert(0, str(path.resolve().parent))  # as for any script, its neighbours can be imported
-    spec = importlib.util.spec_from_loader("antiphon_agent", SourceFileLoader("antiphon_agent", str(path.resolve())))
+    loader = SourceFileLoader(f"antiphon_agent_{name}", str(path.resolve()))
+    spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:

@@ -16,6 +16,7 @@ from antiphon.server.doors.live import routes as live
 from antiphon.server.doors.openai_common import error_body
 from antiphon.server.doors.realtime import routes as realtime
 from antiphon.server.exchange import Exchange
+from antiphon.server.ops import api
 
 PAGE = Path(__file__).parent / "page"
 PAGE_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
@@ -26,6 +27,7 @@ def create_app(exchange: Exchange, access: Access) -> ASGIApp:
     app.mount("/page", StaticFiles(directory=PAGE))
     for door in (live, pcm, realtime, gemini):
         app.include_router(door.routes(exchange, access))
+    app.include_router(api.routes(exchange, access))
 
     @app.exception_handler(ClientError)
     async def refuse(request: Request, error: ClientError) -> Response:
@@ -35,6 +37,10 @@ def create_app(exchange: Exchange, access: Access) -> ASGIApp:
     @app.get("/")
     async def page() -> Response:
         return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+
+    @app.get("/console")
+    async def console() -> Response:
+        return FileResponse(PAGE / "console/index.html", headers={"Content-Security-Policy": PAGE_POLICY})
 
     @app.get("/healthz")
     async def health() -> Response:

@@ -1,9 +1,12 @@
-"""Admits calls up to the limit, and sees each one's slot and time accounted for however it ends."""
+"""Admits calls up to the limits, and sees each one's slot and time accounted for however it ends."""
 
 import asyncio
+import logging
 import math
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from antiphon.conversation.events import Closed, Ending, Event
 from antiphon.conversation.history import new_id
@@ -12,94 +15,78 @@ from antiphon.delegation.task import Call
 from antiphon.errors import ClientError
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import Models
+from antiphon.server.books.journal import Journal
+from antiphon.server.books.keeper import Account, Keeper
+from antiphon.server.books.limits import Limits
+from antiphon.server.books.meter import Meter
 from antiphon.server.call.options import Options
 from antiphon.server.call.session import Session
-from antiphon.server.meter import Meter
-from antiphon.server.store.ledger import Ledger
+from antiphon.server.slot import Slot
+from antiphon.server.store import contents
+from antiphon.server.store.database import Database, now_ms
+from antiphon.server.store.ledger import Row
+from antiphon.server.store.tab import Tab
 from antiphon.settings import Settings
 
-T = TypeVar("T")
-
-
-class Slot:
-    """One admitted call. It costs nothing until it is connected."""
-
-    def __init__(self, exchange: "Exchange", session: Session) -> None:
-        self.session = session
-        self.meter: Meter | None = None
-        self.door: object = None  # for a sideband to join
-        self.ended = asyncio.Event()
-        self._exchange = exchange
-        session.listeners.append(self._release)
-
-    def connect(self) -> Meter:
-        exchange, session = self._exchange, self.session
-        self.meter = Meter(
-            session.call, exchange.ledger, exchange.settings.billing, lambda: session.desk.board.working_until
-        )
-        self._watch(self.meter)
-        session.start()
-        return self.meter
-
-    def door_as(self, kind: type[T]) -> T:
-        if not isinstance(self.door, kind):
-            raise ClientError("session_not_found", "That call was made through another protocol.", 404)
-        return self.door
-
-    @property
-    def occupied_s(self) -> int:
-        return round(self.meter.occupied_ms / 1000) if self.meter else 0
-
-    def _watch(self, meter: Meter) -> None:
-        left_s = self._exchange.settings.peer_timeout_s - meter.silent_s
-        if left_s <= 0:
-            self.session.close("connection_lost")
-        elif not self.ended.is_set():
-            asyncio.get_running_loop().call_later(min(left_s, 1) + 0.01, self._watch, meter)
-
-    def _release(self, event: Event) -> None:
-        if not isinstance(event, Closed):
-            return
-        if self.meter:
-            self.meter.disconnected(just_now=self.session.closed in ("close_requested", "expired"))
-        self.ended.set()
-        del self._exchange.slots[self.session.call.id]
-        self._exchange.spawn(self._wind_up())
-
-    async def _wind_up(self) -> None:
-        await self.session.desk.close(self._exchange.settings.reasoner.finish_within_s)
-        if self.meter:
-            await self.meter.stop()
+log = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(self, settings: Settings, agent: Agent, ledger: Ledger) -> None:
-        self.settings, self.agent, self.ledger = settings, agent, ledger
+    def __init__(self, settings: Settings, agents: Mapping[str, Agent], database: Database) -> None:
+        self.settings, self.agents, self.database = settings, agents, database
+        self.keeper = Keeper(database, settings)
         self.models: Models | None = None
         self.slots: dict[str, Slot] = {}
+        self.observers: list[Callable[[Slot, Event], None]] = []
+        self.on_refusal: Callable[[ClientError], None] = lambda error: None
         self._background: set[asyncio.Task[None]] = set()
 
     async def open_with(self, models: Models) -> None:
-        """Cache the agent's prompts, so that the first turn is as quick as any other, then take calls."""
-        session = Session(Call("warm-up"), models, self.settings, self.agent, Options())
+        """Cache the agents' prompts, so that the first turn is as quick as any other, then take calls."""
         due_in(0)
-        await session.memory.tidy()
-        await session.desk.warm_router()
+        for agent in reversed(list(self.agents.values())):
+            session = Session(Call("warm-up"), models, self.settings, agent, Options())
+            await session.memory.tidy()
+            await session.desk.warm_router()
         due_in(math.inf)
         self.models = models
 
-    def admit(self, tenant: str, options: Options) -> Slot:
-        if not self.models:
-            raise ClientError("not_ready", "The server is starting or stopping. Try again shortly.", 503)
-        if len(self.slots) >= self.settings.max_calls:
-            raise ClientError("server_full", f"The server is at its limit of {self.settings.max_calls} calls.", 503)
-        call = Call(new_id("sess"), tenant, options.caller_id)
-        slot = self.slots[call.id] = Slot(self, Session(call, self.models, self.settings, self.agent, options))
+    async def admit(self, tenant: str, agent: str | None, options: Options, setup: Row | None = None) -> Slot:
+        """A name that is none of the tenant's agents gets its first. With a `setup`, the call can be forked."""
+        allowed, store = self.settings.agents_of(tenant), self.settings.store
+        if setup is not None and not store.keep_days:
+            raise ClientError("session_storage_failed", "This server keeps nothing of calls (store.keep_days).")
+        call = Call(new_id("sess"), tenant, options.caller_id, agent if agent and agent in allowed else allowed[0])
+        records_audio = store.record_audio == "always" or (store.record_audio == "on_request" and setup is not None)
+        try:
+            slot = self._seat(call, options, records_audio)
+            await self.keeper.open(slot.account, setup)
+        except BaseException as error:
+            if isinstance(error, ClientError):
+                self.on_refusal(error)
+            if call.id in self.slots:
+                self.slots[call.id].session.close("connection_lost")
+            raise
         return slot
 
-    def find(self, call_id: str, tenant: str) -> Slot:
+    async def resume(self, tenant: str, handle: str, options: Options) -> Slot:
+        """The call itself while this server holds it, and after that a new one with its history."""
+        if not (slot := self._holding(tenant, handle)):
+            past = await self.database.read(contents.resumable, handle, tenant)
+            if not (slot := self._holding(tenant, handle)):
+                slot = await self.admit(tenant, past.agent, replace(options, history=past.history), past.setup)
+                if twin := self._holding(tenant, handle):
+                    slot.session.close("connection_lost")
+                    return twin
+                slot.account.handle = handle
+                slot.session.desk.board.announcements += past.untold
+                return slot
+        slot.session.configure(options)
+        return slot
+
+    def find(self, call_id: str, tenant: str | None) -> Slot:
         slot = self.slots.get(call_id)
-        if not slot or slot.session.call.tenant != tenant:
+        if not slot or tenant not in (None, slot.session.call.tenant):
             raise ClientError("session_not_found", "There is no such call in progress.", 404)
         return slot
 
@@ -111,11 +98,61 @@ class Exchange:
 
     async def close(self) -> None:
         self.models = None
-        if endings := [asyncio.create_task(slot.ended.wait()) for slot in self.slots.values()]:
-            for slot in list(self.slots.values()):
-                slot.session.emit(Ending(self.settings.shutdown_notice_s))
+        if connected := [slot for slot in self.slots.values() if not slot.held]:
+            for slot in connected:
+                slot.session.emit(Ending(self.settings.shutdown_notice_s, "shutdown"))
+            endings = [asyncio.create_task(slot.ended.wait()) for slot in connected]
             await asyncio.wait(endings, timeout=self.settings.shutdown_notice_s)
         for slot in list(self.slots.values()):
-            slot.session.close("expired")
+            slot.session.close("expired", "shutdown", "The server is shutting down.")
         if self._background:
             await asyncio.wait(self._background, timeout=self.settings.reasoner.finish_within_s + 5)
+        await self.keeper.finish()
+
+    def _holding(self, tenant: str, handle: str) -> Slot | None:
+        slots = (slot for slot in self.slots.values() if slot.session.call.tenant == tenant)
+        return next((slot for slot in slots if slot.account.handle == handle), None)
+
+    def _seat(self, call: Call, options: Options, records_audio: bool) -> Slot:
+        settings = self.settings
+        if not self.models:
+            raise ClientError("not_ready", "The server is starting or stopping. Try again shortly.", 503)
+        own, most = (
+            [slot for slot in self.slots.values() if slot.session.call.tenant == call.tenant],
+            settings.tenant(call.tenant).max_calls,
+        )
+        if most is not None and not _make_room(own, most):
+            raise ClientError("too_many_calls", f"This tenant is at its limit of {most} calls.", 429)
+        if not _make_room(list(self.slots.values()), settings.max_calls):
+            raise ClientError("server_full", f"The server is at its limit of {settings.max_calls} calls.", 503)
+        session = Session(call, self.models, settings, self.agents[call.agent], options)
+        tab = Tab(call.id, call.tenant, call.agent, now_ms(), settings.billing.rate(call.tenant, call.agent))
+        journal = Journal(session, records_audio) if settings.store.keep_days else None
+        account = Account(Meter(tab, session.desk.board.spans), journal, Limits(session))
+        slot = self.slots[call.id] = Slot(session, account, self.keeper.hurry)
+        session.listeners.append(partial(self._observe, slot))
+        return slot
+
+    def _observe(self, slot: Slot, event: Event) -> None:
+        for observer in self.observers:
+            observer(slot, event)
+        if isinstance(event, Closed):
+            del self.slots[slot.session.call.id]
+            self.spawn(self._wind_up(slot, event.why or event.reason))
+
+    async def _wind_up(self, slot: Slot, reason: str) -> None:
+        await slot.session.desk.close(self.settings.reasoner.finish_within_s)
+        slot.account.ended = reason
+        self.keeper.hurry()
+        if (tab := slot.meter.tab).spans:
+            facts = {"call": tab.id, "tenant": tab.tenant, "agent": tab.agent, "occupied_ms": tab.occupied_ms}
+            log.info("Call ended", extra={"facts": facts | {"reason": reason}})
+
+
+def _make_room(slots: list[Slot], most: int) -> bool:
+    """A call that only waits for its client, with no task running, gives way. It can be resumed from the store."""
+    idle = [slot for slot in slots if slot.held and not slot.session.desk.board.running]
+    if len(slots) >= most and idle:
+        idle[0].session.close("connection_lost")
+        return True
+    return len(slots) < most

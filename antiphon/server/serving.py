@@ -7,7 +7,8 @@ import gc
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 
 import httpx2
 import uvicorn
@@ -18,12 +19,12 @@ from antiphon.errors import SetupError
 from antiphon.models.protocols import Models
 from antiphon.server.access import Access, is_loopback
 from antiphon.server.app import create_app
+from antiphon.server.books import webhooks
 from antiphon.server.doors.dialect import MOST_BYTES
 from antiphon.server.doors.websocket import WatchedSocket
 from antiphon.server.exchange import Exchange
-from antiphon.server.store.database import open_database
-from antiphon.server.store.keys import Keys
-from antiphon.server.store.ledger import Ledger
+from antiphon.server.store import audit, keys
+from antiphon.server.store.database import Database, StoreDown
 from antiphon.settings import Settings
 
 PING_S = 1.0
@@ -31,15 +32,15 @@ log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    def __init__(self, settings: Settings, agent: Agent) -> None:
+    def __init__(self, settings: Settings, agents: Mapping[str, Agent]) -> None:
         """Everything that can be refused at once is checked here, before any model is fetched."""
-        database = open_database(settings.data_dir)
-        keys = Keys(database)
-        if not is_loopback(settings.host) and not keys.any_exist():
-            log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
-        self.exchange = Exchange(settings, copy.copy(agent), Ledger(database))
+        self.database = database = Database(settings)
+        with database.reading() as connection:
+            if not is_loopback(settings.host) and not keys.any_exist(connection):
+                log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
+        self.exchange = Exchange(settings, {name: copy.copy(agent) for name, agent in agents.items()}, database)
         config = uvicorn.Config(
-            create_app(self.exchange, Access(settings, keys)),
+            create_app(self.exchange, Access(settings, database)),
             ws=WatchedSocket,
             ws_max_size=2 * MOST_BYTES,  # so that a message just over the limit still gets the protocol's own error
             ws_ping_interval=PING_S,
@@ -69,19 +70,56 @@ class Server(uvicorn.Server):
     async def run_with(self, load: Callable[[], Awaitable[Models]]) -> None:
         """Health checks are answered while the models load."""
         serving = asyncio.create_task(self.serve([self._listener]))
+        exchange, settings = self.exchange, self.exchange.settings
+        chores = [exchange.keeper.run, exchange.keeper.sweep]
+        chores += [partial(webhooks.deliver, self.database, hook) for hook in settings.webhooks]
+        running = [asyncio.create_task(_kept_going(chore)) for chore in chores]
         try:
-            async with _outside_tools(self.exchange.settings, self.exchange.agent):
-                await self.exchange.open_with(await load())
+            async with _outside_tools(settings, exchange.agents), _traced(exchange):
+                with contextlib.suppress(StoreDown):
+                    terms = settings.model_dump_json(include={"billing", "tenants"}, exclude_defaults=True)
+                    await self.database.write(audit.record_settings, terms)
+                await exchange.open_with(await load())
                 gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
                 log.info("Ready. Talk to it at %s", self.url)
                 await asyncio.shield(serving)
         finally:
             self.should_exit = True
             await serving
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running)
+            self.database.close()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self.exchange.close()
         await super().shutdown(sockets)
+
+
+async def _kept_going(chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("Keeping the books failed")
+            await asyncio.sleep(1)
+
+
+@contextlib.asynccontextmanager
+async def _traced(exchange: Exchange) -> AsyncIterator[None]:
+    if not (url := exchange.settings.traces_url):
+        yield
+        return
+    try:
+        from antiphon.server.ops.tracing import Tracing
+    except ImportError as error:
+        raise SetupError("traces_url: OpenTelemetry needs Antiphon's 'otel' extra.") from error
+    tracing = Tracing(str(url))
+    exchange.observers.append(tracing.observe)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(tracing.close)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -94,15 +132,18 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def _outside_tools(settings: Settings, agent: Agent) -> AsyncIterator[None]:
-    """Adds the configured HTTP tools and each MCP server's to the agent."""
-    agent.tools = list(agent.tools)
+async def _outside_tools(settings: Settings, agents: Mapping[str, Agent]) -> AsyncIterator[None]:
+    """Adds the configured HTTP tools and each MCP server's to their agents."""
+    servers = [(agents[server.agent], server) for server in settings.mcp_servers]
+    for agent in agents.values():
+        agent.tools = list(agent.tools)
+        servers += [(agent, server) for server in agent.mcp_servers]
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(httpx2.AsyncClient(timeout=None))  # each tool has a timeout of its own
         try:
             for declared in settings.http_tools:
-                agent.add(http_tool(declared, client))
-            for server in (*settings.mcp_servers, *agent.mcp_servers):
+                agents[declared.agent].add(http_tool(declared, client))
+            for agent, server in servers:
                 from antiphon.delegation.mcp import McpConnection  # the SDK takes a second to import
 
                 connection = McpConnection(server)

@@ -32,6 +32,7 @@ class Ears:
         self.echo = EchoCanceller(noise_suppression)
         self.muted = False
         self.tap: Callable[[Samples, int], None] = lambda samples, rate: None  # hears all, even while muted
+        self.record: Callable[[Samples], None] = lambda samples: None  # hears what the call does
         self.most_ahead_s: float = MOST_AHEAD_S
         self.position = 0  # samples taken from the client's audio so far
         self._detector = detector
@@ -58,9 +59,9 @@ class Ears:
         self._next_due = now + min(seconds, 0.3) + LATE_S
         self.tap(samples, rate)
         samples = self._resampler(samples, rate)
-        self._waiting = np.concatenate(
-            [self._waiting, silence(len(samples)) if self.muted else self.echo.clean(samples)]
-        )
+        samples = silence(len(samples)) if self.muted else self.echo.clean(samples)
+        self.record(samples)
+        self._waiting = np.concatenate([self._waiting, samples])
         self._arrived.set()
 
     def drain(self) -> Iterator[Frame]:

@@ -12,7 +12,7 @@ from antiphon.conversation.audio import RATE, Resampler, Samples, silence
 BLOCK = RATE // 100  # what the canceller takes at a time
 WINDOW, REACH = 1280, 8960  # the last 80 ms heard are looked for in the last 640 ms played
 CHECK_EVERY = 3  # blocks
-ALIKE = 0.6
+ALIKE, DRIFT = 0.6, 2  # a correlation, and samples
 AUDIBLE = 3e-4
 BELIEF_BLOCKS = 200  # of the agent's speech without a match, after which the line is taken to be clean
 
@@ -25,6 +25,7 @@ class EchoCanceller:
         self._unprocessed = self._to_play = silence(0)
         self._heard, self._played = silence(WINDOW), silence(WINDOW + REACH)
         self._blocks = self._belief = 0
+        self._lag: int | None = None  # of the last check's match
         self._since_played = len(self._played)
 
     def played(self, samples: Samples, rate: int) -> None:
@@ -52,12 +53,18 @@ class EchoCanceller:
         return self._denoiser.process(near) if self._denoiser else near
 
     def _matches(self) -> bool:
+        """An echo keeps its delay from one check to the next. A chance likeness does not."""
+        before, self._lag = self._lag, self._best_lag()
+        return before is not None and self._lag is not None and abs(self._lag - before) <= DRIFT
+
+    def _best_lag(self) -> int | None:
         if self._heard.std() < AUDIBLE:
-            return False
+            return None
         # Differencing flattens the spectrum, so that two voices of one pitch do not pass for each other.
         heard, played = np.diff(self._heard), np.diff(self._played)
         size = len(self._played)
         products = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj(), size)[:REACH]
-        running = np.cumsum(np.square(played, dtype=np.float64))
+        running = np.cumsum(np.square(np.pad(played, (1, 0)), dtype=np.float64))
         energies = running[len(heard) :][:REACH] - running[:REACH]
-        return bool((np.abs(products) / np.sqrt((energies + 1e-5) * (heard @ heard))).max() > ALIKE)
+        likeness = np.abs(products) / np.sqrt((energies + 1e-5) * (heard @ heard))
+        return int(likeness.argmax()) if likeness.max() > ALIKE else None

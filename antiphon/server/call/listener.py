@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from antiphon.conversation.audio import FRAME, Samples, frames
+from antiphon.conversation.audio import FRAME, FRAME_S, Samples, frames
 from antiphon.conversation.cues import Patience, overlap_words, plain
 from antiphon.conversation.floor import Words
 from antiphon.models.protocols import ASR, Transcription
@@ -55,8 +55,9 @@ class Listener:
         return (await utterance.transcribe()).text if utterance.level else ""
 
     async def final(self, utterance: Utterance) -> Transcription:
+        unread_s = utterance.unread * FRAME_S  # the more there is to lose, the longer it is waited for
         try:
-            async with asyncio.timeout(FINAL_WAIT_S if utterance.latest.text else GIVE_UP_S):
+            async with asyncio.timeout(FINAL_WAIT_S + unread_s / 2 if utterance.latest.text else GIVE_UP_S):
                 heard = await utterance.transcribe()
                 unsure = len(heard.text.split()) < SWITCH_WORDS or heard.language_certainty < SWITCH_CERTAINTY
                 if heard.text and heard.language != self._language() and unsure:
@@ -82,7 +83,8 @@ class Listener:
             return Words.TURN
         asked = over.nearly_heard and any(word.text.endswith("?") for word in over.playout.words[-1:])
         if finished:
-            return overlap_words(heard.text, over.playout.heard(), asked, heard.log_probability > CLEAR)
+            going_on = not over.playout.position  # nobody murmurs along to a reply that they have yet to hear
+            return overlap_words(heard.text, over.playout.heard(), asked, going_on or heard.log_probability > CLEAR)
         # The last word may be half of one, and a single word is too often a mishearing to stop the agent on.
         whole = heard.text.rpartition(" ")[0]
         return overlap_words(whole, over.playout.heard(), asked, False) if " " in whole else Words.UNKNOWN

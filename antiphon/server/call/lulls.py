@@ -19,7 +19,7 @@ class Lulls:
         self._idle_s = self._idle_s + FRAME_S if quiet and not working else 0
 
     def caller_spoke(self) -> None:
-        self._asked = False
+        self._asked, self._idle_s = False, 0
 
     def due(self) -> Announcement | None:
         settings = self.settings

@@ -28,7 +28,9 @@ class Memory:
         self._llm, self._embedder, self._budget = llm, embedder, budget_tokens
         self._start = 0  # of the messages in the prompt
         self._pinned: list[str] = []
-        self._archive: dict[str, Vectors] = {}
+        self._archive: dict[str, Vectors | None] = {}  # None until the line has been embedded
+        if self._fitting(budget_tokens):  # reading a long past would delay the first answer
+            self._move_on(*self._compacted())
 
     @property
     def agent_said(self) -> str:
@@ -62,8 +64,11 @@ class Memory:
         if not self._archive or not any(map(intents.requests, intents.sentences(text))):
             return []
         [vector] = await self._embedder.embed([text])
-        lines = list(self._archive)
-        scores = np.stack(list(self._archive.values())) @ vector
+        await self._file()
+        filed = {line: known for line, known in self._archive.items() if known is not None}
+        if not (lines := list(filed)):
+            return []
+        scores = np.stack(list(filed.values())) @ vector
         shown = " ".join(message.text for message in self.prompt())
         best = sorted(
             index for index in np.argsort(-scores)[:MOST_RECALLED] if scores[index] >= max(RELEVANT, scores.max() - 0.1)
@@ -74,16 +79,30 @@ class Memory:
     async def tidy(self) -> None:
         """Get ready for the next turn. Safe to cancel."""
         await self._llm.warm(self.prompt(Message("user", " ")))
-        if self._fitting(self._budget) <= self._start:
-            return
+        if self._fitting(self._budget) > self._start:
+            start, pinned = self._compacted()
+            await self._llm.warm(self._prompt(start, pinned, [Message("user", " ")]))
+            self._move_on(start, pinned)
+        await self._file()
+
+    def _compacted(self) -> tuple[int, list[str]]:
+        """Where a shorter prompt would start, and what it would keep from before."""
         start = self._fitting(self._budget * KEPT_SHARE)
-        lines = [line for message in self.messages[self._start : start] for line in _facts(message)]
-        for line in lines:
-            if line not in self._archive:
-                [self._archive[line]] = await self._embedder.embed([line])
-        pinned = list(dict.fromkeys([*self._pinned, *filter(_WORTH_PINNING.search, lines)]))[-MOST_PINNED:]
-        await self._llm.warm(self._prompt(start, pinned, [Message("user", " ")]))
+        worth = filter(_WORTH_PINNING.search, self._lines_before(start))
+        return start, list(dict.fromkeys([*self._pinned, *worth]))[-MOST_PINNED:]
+
+    def _move_on(self, start: int, pinned: list[str]) -> None:
+        self._archive |= {line: self._archive.get(line) for line in self._lines_before(start)}
         self._start, self._pinned = start, pinned
+
+    def _lines_before(self, start: int) -> list[str]:
+        return [line for message in self.messages[self._start : start] for line in _facts(message)]
+
+    async def _file(self) -> None:
+        for line in [line for line, vector in self._archive.items() if vector is None]:
+            [vector] = await self._embedder.embed([line])
+            if line in self._archive:  # or the client has deleted it meanwhile
+                self._archive[line] = vector
 
     def _prompt(self, start: int, pinned: Sequence[str], pending: Sequence[Message]) -> list[Message]:
         earlier = [Message("note", f"Earlier in this call: {' '.join(pinned)}")] if pinned else []

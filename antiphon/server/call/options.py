@@ -18,6 +18,7 @@ class Options:
     language: str | None = None
     turns: Mapping[str, Any] = field(default_factory=dict)  # in place of those turn settings
 
+    converses: bool = True  # or only transcribes
     answers: bool = True  # each turn, or only when the client asks
     greets: bool = True  # at once, or only when the client first asks for speech
     reply_tokens: int | None = None

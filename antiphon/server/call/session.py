@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from antiphon.conversation import events
-from antiphon.conversation.announcement import Announcement
+from antiphon.conversation.announcement import Announcement, Uninterruptible
 from antiphon.conversation.audio import FRAME_S, RATE, Resampler, Samples
 from antiphon.conversation.floor import LONGEST_TURN, Caller
 from antiphon.conversation.floor import Agent as AgentState
@@ -72,6 +72,7 @@ class Session:
         self._shown: dict[type, events.Event] = {events.StatusChanged: events.StatusChanged("idle")}
         self._unanswered: list[Message] = []  # the caller's, since the agent last spoke
         self._added = 0
+        self._missed: list[events.Event] | None = None  # while held: requests that the client has yet to get
         for picture in (picture for message in options.history for picture in message.pictures):
             self.desk.reasoner.see(picture)
         self.configure(options)
@@ -110,12 +111,40 @@ class Session:
     def has_unanswered(self) -> bool:
         return bool(self._unanswered)
 
+    @property
+    def captions(self) -> list[tuple[str, str]]:
+        """Who said what of late, up to the word being spoken."""
+        turn, reply = self._hearing.turn, self._voice.reply
+        lines: list[tuple[str, str]] = [
+            (one.role, one.text) for one in self.memory.messages[-20:] if one.role != "note"
+        ]
+        lines += [("assistant", reply.playout.heard())] if reply else []
+        lines += [("user", turn.utterance.latest.text)] if turn and turn.announced and turn.utterance else []
+        return [line for line in lines if line[1]]
+
     def start(self) -> None:
         self._began = self._loop.time()
         self._clock = asyncio.create_task(self._run())
         self._speaker.in_background(self._warm())
         if self._agent.greeting and self.options.greets and not self.options.history:
             self.announce(Announcement(self._agent.greeting, fleeting=True))
+
+    def hold(self, unheard_s: float) -> None:
+        """The caller was cut off this long ago. Tasks go on, and nothing is said until they are back."""
+        if self._clock:
+            self._clock.cancel()
+        self._missed = []
+        self.drop_turn()
+        self._speaker.take_back(unheard_s)
+        self._nods.stop()
+
+    def resume(self) -> None:
+        missed, self._missed, self.ears.muted = self._missed or [], None, False
+        self._shown = {events.StatusChanged: events.StatusChanged("idle")}
+        self._lulls.caller_spoke()
+        self._clock = asyncio.create_task(self._run())
+        for event in missed:  # once the door has opened
+            self._loop.call_soon(self.emit, event)
 
     async def _warm(self) -> None:
         await self.memory.tidy()
@@ -208,7 +237,15 @@ class Session:
         if self._speaker.state is AgentState.ANSWERING:
             self._speaker.stop(retry=False)
 
-    def close(self, reason: events.CloseReason = "close_requested") -> None:
+    def dismiss(self, goodbye: str, then: Callable[[], None]) -> None:
+        """Have the last word, whoever is speaking."""
+        if self.options.converses:
+            self.drop_turn()
+            self._speaker.announce(Announcement(Uninterruptible(goodbye), then=then))
+
+    def close(
+        self, reason: events.CloseReason = "close_requested", why: events.Why | None = None, message: str = ""
+    ) -> None:
         if self.closed:
             return
         self.closed = reason
@@ -219,11 +256,13 @@ class Session:
         self._speaker.in_background(None)
         self._nods.stop()
         for listener in self.listeners:
-            listener(events.Closed(reason))
+            listener(events.Closed(reason, why, message))
 
     def emit(self, event: events.Event) -> None:
-        if self.closed:
+        if self.closed and not isinstance(event, events.TaskChanged):  # a task can outlive its call
             return
+        if self._missed is not None and isinstance(event, events.ToolsRequested):
+            return self._missed.append(event)
         if isinstance(event, events.Audio):
             self.ears.echo.played(event.samples, event.rate)
         if isinstance(event, events.ReplyEnded):  # one that is only written takes less than a frame

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,7 @@ class Speaker:
         self._activity: asyncio.Task[None] | None = None
         self._announcing: Announcement | None = None
         self._tidying: asyncio.Task[None] | None = None
+        self._told: deque[tuple[float, Announcement]] = deque(maxlen=16)  # results, and when each ended
 
     @property
     def state(self) -> Agent:
@@ -70,6 +72,17 @@ class Speaker:
             self._retry(replace(announcement, interrupts=False, fleeting=True))
         return false_start and not announcement
 
+    def take_back(self, unheard_s: float) -> None:
+        """The caller had gone for this long, so results told since are to be told again."""
+        since = asyncio.get_running_loop().time() - unheard_s
+        missed = [result for ended, result in self._told if ended > since]
+        if self.state is not Agent.QUIET and self._announcing and self._announcing.kind == "result":
+            missed.append(self._announcing)
+        self._told.clear()
+        self.stop(retry=False)
+        for result in reversed(missed):
+            self._retry(replace(result, interrupts=False))
+
     def in_background(self, work: Coroutine[Any, Any, None] | None) -> None:
         """Replace whatever was being prepared for the next turn."""
         if self._tidying:
@@ -86,6 +99,8 @@ class Speaker:
             self._talker.memory.messages.append(Message("note", announcement.cue))
             reply = self._talker.answer(*self._talker.language_note(""))
         await self.play(reply, announcement.kind)
+        if announcement.kind == "result":
+            self._told.append((asyncio.get_running_loop().time(), announcement))
         for follow_up in filter(None, (announcement.when_asked, announcement.then)):
             follow_up()
 

@@ -1,13 +1,14 @@
 """What every protocol provides, whether a WebSocket or a data channel carries it."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from antiphon.conversation.events import Event
+from antiphon.conversation.events import CloseReason, Event
 from antiphon.errors import ClientError
-from antiphon.server.exchange import Slot
+from antiphon.server.slot import Slot
 
 Json = dict[str, Any]
 Outgoing = Json | bytes
@@ -29,8 +30,21 @@ class Dialect(ABC):
         self.sidebands: list[Send] = []  # trusted observers
         self.has_track = False  # audio travels beside the events, not in them
         self._spent, self._spent_at = 0.0, time.monotonic()
-        slot.door = self
-        slot.session.listeners.append(self.translate)
+        self.gone = asyncio.Event()
+        slot.attach(self)
+
+    def connect(self) -> None:
+        """Its transport is up."""
+        if not self.gone.is_set():
+            self.slot.connect()
+            self.open()
+
+    def alive(self, ago_s: float = 0) -> None:
+        if not self.gone.is_set():
+            self.slot.meter.alive(ago_s)
+
+    def drop(self, reason: CloseReason = "connection_lost") -> None:
+        self.slot.drop(self, reason)
 
     @abstractmethod
     def open(self) -> None:

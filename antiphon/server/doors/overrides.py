@@ -10,7 +10,7 @@ from antiphon.delegation.tool import Tool
 from antiphon.errors import ClientError
 from antiphon.models.protocols import ToolSpec
 from antiphon.server.doors.dialect import Json
-from antiphon.settings import Behavior, Depth, Override, Settings, ToolOptions
+from antiphon.settings import DEFAULT, Behavior, Depth, Override, Settings, ToolOptions
 
 MOST_TOOLS, MOST_TOOL_BYTES = 128, 128 * 1024
 MOST_PICTURE_BYTES = 2 << 20
@@ -20,6 +20,7 @@ _DEPTHS: dict[str, Depth] = {"none": "low", "minimal": "low", "low": "low", "med
 
 class Overrides:
     def __init__(self, settings: Settings) -> None:
+        self.agents = {DEFAULT, *settings.agents}
         self._settings = settings
         self._tools: dict[str, Tool] = {}  # a tool that is declared again keeps its past
 

@@ -13,6 +13,7 @@ from antiphon.server.doors.formats import Format
 from antiphon.server.exchange import Exchange
 
 FORMAT = Format(rate=RATE)
+BUSY = ("not_ready", "server_full", "store_unavailable", "too_many_calls")
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
 
 
@@ -22,8 +23,10 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     @router.websocket("/v1/pcm")
     async def pcm(socket: WebSocket) -> None:
         async with websocket.accepted(socket, Pcm):
-            options = Options(socket.query_params.get("caller_id"), turns={"push_to_talk": False})
-            await websocket.converse(socket, Pcm(exchange.admit(await access.tenant(socket), options)))
+            query = socket.query_params
+            options = Options(query.get("caller_id"), turns={"push_to_talk": False})
+            slot = await exchange.admit(await access.tenant(socket), query.get("agent"), options)
+            await websocket.converse(socket, Pcm(slot))
 
     return router
 
@@ -52,7 +55,7 @@ class Pcm(Dialect):
             case events.TaskChanged(state=state) if state != "running" or not event.detail:
                 state = "failed" if state == "cancelled" else state
                 self.send({"type": "job_status", "id": event.task_id, "job_kind": event.name, "state": state})
-            case events.Failure(message=message):
+            case events.Failure(message=message) | events.Closed(reason="expired", message=message):
                 self.send({"type": "error", "message": message})
 
     @staticmethod
@@ -61,4 +64,4 @@ class Pcm(Dialect):
 
     @staticmethod
     def closing(error: ClientError | None) -> tuple[int, str]:
-        return (TRY_AGAIN_LATER if error.status == 503 else POLICY_VIOLATION, error.code) if error else (NORMAL, "")
+        return (TRY_AGAIN_LATER if error.code in BUSY else POLICY_VIOLATION, error.code) if error else (NORMAL, "")

@@ -74,21 +74,22 @@ class _Peer:
     async def run(self) -> None:
         """Until the call ends, or fails to start."""
         tasks: list[asyncio.Task[Any]] = [
-            asyncio.create_task(self._slot.ended.wait()),
+            asyncio.create_task(self._dialect.gone.wait()),
             asyncio.create_task(self._settled.wait()),
         ]
         try:
             await asyncio.wait(tasks, timeout=self._settings.connect_timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            if self._connection.connectionState != "connected" or self._slot.ended.is_set():
+            if self._connection.connectionState != "connected" or self._dialect.gone.is_set():
                 log.warning(
                     "Call %s never connected. Can the caller reach this machine over UDP?", self._slot.session.call.id
                 )
                 return
-            self._slot.connect()
-            self._dialect.open()
+            self._dialect.connect()
             work = (self._listen(self._audio.receiver.track), self._read(), self._watch(), self._dialect.beat())
             tasks += map(asyncio.create_task, work)
-            await self._slot.ended.wait()
+            await self._dialect.gone.wait()
+            for task in tasks:
+                task.cancel()
             await asyncio.sleep(0.1)  # for the last events to leave
         finally:
             for task in tasks:
@@ -131,10 +132,10 @@ class _Peer:
         state = self._connection.connectionState
         if state in ("connected", "failed", "closed"):
             self._settled.set()
-        if state == "closed" and self._slot.meter and not self._slot.ended.is_set():
-            self._slot.meter.alive()  # the caller said goodbye
+        if state == "closed":
+            self._dialect.alive()  # the caller said goodbye
         if state in ("failed", "closed"):
-            self._slot.session.close("remote_hangup" if state == "closed" else "connection_lost")
+            self._dialect.drop("remote_hangup" if state == "closed" else "connection_lost")
 
     def _attach(self, channel: RTCDataChannel) -> None:
         self._channel = channel
@@ -145,7 +146,7 @@ class _Peer:
     def _receive(self, message: str | bytes) -> None:
         if self._received.qsize() < MOST_UNREAD:
             self._received.put_nowait(message)
-        elif not self._slot.session.closed:
+        elif not self._dialect.gone.is_set():
             self._give_up(ClientError("rate_limit_exceeded", "Events are arriving faster than they can be read.", 429))
 
     async def _read(self) -> None:
@@ -156,23 +157,23 @@ class _Peer:
             self._give_up(error)
         except Exception:
             log.exception("Call %s failed", self._slot.session.call.id)
-            self._slot.session.close("connection_lost")
+            self._dialect.drop()
 
     def _give_up(self, error: ClientError) -> None:
         if refusal := self._dialect.refusal(error):
             self._send(refusal)
-        self._slot.session.close("connection_lost")
+        self._dialect.drop()
 
     def _send(self, message: Outgoing) -> None:
         if not self._channel:
             self._early += [to_json(message).decode()] * (len(self._early) < EARLY_EVENTS)
         elif self._channel.bufferedAmount > MOST_UNSENT_BYTES:  # the client has stopped reading
-            self._slot.session.close("connection_lost")
+            self._dialect.drop()
         elif self._channel.readyState == "open":
             self._channel.send(to_json(message).decode())
 
     def _play(self, event: Event) -> None:
-        if isinstance(event, Audio):
+        if isinstance(event, Audio) and self._slot.door is self._dialect:
             self._track.play(event.samples, event.rate)
 
     async def _listen(self, track: MediaStreamTrack | None) -> None:
@@ -181,8 +182,8 @@ class _Peer:
             with contextlib.suppress(MediaStreamError):
                 while track:
                     frame = await track.recv()
-                    assert isinstance(frame, av.AudioFrame) and self._slot.meter
-                    self._slot.meter.alive()
+                    assert isinstance(frame, av.AudioFrame)
+                    self._dialect.alive()
                     for resampled in resampler.resample(frame):
                         # The downmix adds the decoder's two identical channels at -3 dB each.
                         self._slot.session.hear(resampled.to_ndarray()[0] * 0.5**0.5)
@@ -192,13 +193,14 @@ class _Peer:
     async def _watch(self) -> None:
         """A caller who sends no audio still sends reports."""
         counted = 0
-        while self._slot.meter:
+        while True:
             await asyncio.sleep(0.25)
             [stats] = self._audio.receiver.transport._get_stats().values()
             if stats.packetsReceived > counted:
-                self._slot.meter.alive(ago_s=0.25)
+                self._dialect.alive(ago_s=0.25)
             counted = stats.packetsReceived
 
     async def _close(self) -> None:
-        self._slot.session.close("connection_lost")
+        self._dialect.drop()
+        self._slot.session.listeners.remove(self._play)
         await self._connection.close()

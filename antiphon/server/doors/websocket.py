@@ -57,7 +57,7 @@ async def started(socket: WebSocket, kind: type[Dialect], start: Callable[[str |
                         raise ClientError("message_too_large", f"A message is over the limit of {MOST_BYTES} bytes.")
                     return await start(message)
                 except ClientError as error:
-                    if error.status == 503 or not (refusal := kind.refusal(error)):
+                    if error.status in (429, 503) or not (refusal := kind.refusal(error)):
                         raise
                     await socket.send(_framed(refusal))
     raise ClientError("session_not_started", f"No session was started within {START_S} s or {START_TRIES} messages.")
@@ -65,16 +65,16 @@ async def started(socket: WebSocket, kind: type[Dialect], start: Callable[[str |
 
 async def converse(socket: WebSocket, dialect: Dialect) -> None:
     """Until either side ends the call."""
-    outbox = _Outbox(socket, overflow=lambda: dialect.session.close("connection_lost"))
+    outbox = _Outbox(socket, overflow=dialect.drop)
     dialect.primary = outbox.put
-    socket.state.alive = dialect.slot.connect().alive
+    socket.state.alive = dialect.alive
     beating = asyncio.create_task(dialect.beat())
     try:
-        dialect.open()
+        dialect.connect()
         await _relay(socket, dialect, outbox, None)
     finally:
         beating.cancel()
-        dialect.session.close("remote_hangup")
+        dialect.drop("remote_hangup")
 
 
 async def observe(socket: WebSocket, dialect: Dialect) -> None:
@@ -122,7 +122,7 @@ async def _relay(socket: WebSocket, dialect: Dialect, outbox: _Outbox, sideband:
             await dialect.take(await _next(socket), sideband)
             await asyncio.sleep(0)  # a backlog of messages must not keep other calls waiting
 
-    receiving, ending = asyncio.create_task(receive()), asyncio.create_task(dialect.slot.ended.wait())
+    receiving, ending = asyncio.create_task(receive()), asyncio.create_task(dialect.gone.wait())
     try:
         await asyncio.wait([receiving, ending, outbox.sending], return_when=asyncio.FIRST_COMPLETED)
         error = receiving.exception() if receiving.done() else None

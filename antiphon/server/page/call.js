@@ -1,4 +1,4 @@
-// One WebRTC call to the native API.
+// One WebRTC connection to the native API.
 
 const CONNECT_MS = 12000;
 const UNREACHABLE = "The server answered, but no audio could get through. A firewall or VPN may be blocking UDP.";
@@ -39,40 +39,45 @@ export class Call {
     this.onEnd = onEnd;
     this.#peer.ontrack = ({ track }) => onAudio(new MediaStream([track]));
     this.#peer.onconnectionstatechange = () => {
-      if (this.#peer.connectionState === "failed") this.end(new CallError("The connection to the server was lost."));
+      const lost = ["disconnected", "failed"].includes(this.#peer.connectionState);
+      if (lost) this.end(new CallError("The connection to the server was lost.", "lost"));
     };
     this.#channel.onopen = () => {
       clearTimeout(this.#timer);
+      this.send("antiphon.resumable");
       this.send("antiphon.subscribe");
     };
-    this.#channel.onclose = () => this.end(new CallError("The server closed the connection."));
+    this.#channel.onclose = () => this.end(new CallError("The server closed the connection.", "lost"));
     this.#channel.onmessage = ({ data }) => onEvent(JSON.parse(data));
   }
 
-  async start(deviceId, key) {
+  async start({ deviceId, key, resume, muted }) {
     try {
       const track = await openMicrophone(deviceId);
       if (this.#ended) return track.stop();
+      track.enabled = !muted;
       this.#sender = this.#peer.addTrack(track);
       await this.#peer.setLocalDescription();
-      const sdp = await this.#exchange(this.#peer.localDescription.sdp, key);
+      const sdp = await this.#exchange(this.#peer.localDescription.sdp, key, resume);
       await this.#peer.setRemoteDescription({ type: "answer", sdp });
-      this.#timer = setTimeout(() => this.end(new CallError(UNREACHABLE)), CONNECT_MS);
+      this.#timer = setTimeout(() => this.end(new CallError(UNREACHABLE, "lost")), CONNECT_MS);
     } catch (error) {
       this.end(error);
     }
   }
 
-  async #exchange(sdp, key) {
+  async #exchange(sdp, key, resume) {
+    const model = new URLSearchParams(location.search).get("agent") ?? "antiphon";
     const response = await fetch("v1/live/sessions", {
       method: "POST",
+      signal: AbortSignal.timeout(CONNECT_MS),
       headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
-      body: JSON.stringify({ session: { model: "antiphon" }, transport: { type: "webrtc", sdp } }),
+      body: JSON.stringify({ session: { model }, resume, transport: { type: "webrtc", sdp } }),
     }).catch(() => {
-      throw new CallError("The server could not be reached. Is it still running?");
+      throw new CallError("The server could not be reached. Is it still running?", "lost");
     });
     const body = await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } }));
-    if (body.error) throw new CallError(body.error.message, body.error.code);
+    if (body.error) throw new CallError(body.error.message, response.status >= 500 ? "lost" : body.error.code);
     return body.transport.sdp;
   }
 
@@ -98,9 +103,10 @@ export class Call {
     if (this.#ended) return;
     this.#ended = true;
     clearTimeout(this.#timer);
-    this.send("session.close");
+    if (!error) this.send("session.close");
     this.#sender?.track.stop();
-    this.#peer.close();
+    this.#peer.ontrack = this.#channel.onmessage = null;
+    setTimeout(() => this.#peer.close(), 100); // for that to leave
     this.onEnd(error);
   }
 }

@@ -1,10 +1,22 @@
 // The controls.
 
-import { Call } from "./call.js";
-import { $, clear, showFloor, showProblem, views } from "./view.js";
+import { Call, CallError } from "./call.js";
+import { $, clock, showProblem } from "./dom.js";
+import { clear, showFloor, views } from "./view.js";
+
+const RETRY_MS = 1000;
+const ENDINGS = {
+  shutdown: "The server has shut down.",
+  time_limit: "The call reached its time limit.",
+  spend_limit: "The call reached a spending limit.",
+};
 
 let call;
-let clock;
+let ticking;
+let resumable; // the server's handle for this call, and for how long it holds it
+let retry; // while reconnecting: its timer, and when to give up
+
+const isMuted = () => $("mute").getAttribute("aria-pressed") === "true";
 
 async function listMicrophones() {
   const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
@@ -21,21 +33,31 @@ function setMuted(muted) {
 
 function connected({ push_to_talk: pushToTalk }) {
   const began = performance.now();
-  clock = setInterval(() => {
-    const seconds = Math.floor((performance.now() - began) / 1000);
-    $("clock").textContent = `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
-  }, 250);
+  ticking ??= setInterval(() => ($("clock").textContent = clock(performance.now() - began)), 250);
+  retry = undefined;
+  showProblem();
   $("hold").hidden = !pushToTalk;
   $("mute").disabled = pushToTalk;
   $("key-form").hidden = true;
-  if (pushToTalk) call.mute(true);
+  if (pushToTalk || isMuted()) call.mute(true);
   showFloor("nobody");
   listMicrophones();
 }
 
 function ended(error) {
   call = undefined;
-  clearInterval(clock);
+  if (error?.code === "lost" && resumable) {
+    retry ??= { until: performance.now() + resumable.within_s * 1000 };
+    if (performance.now() < retry.until) {
+      retry.timer = setTimeout(connect, retry.timer ? RETRY_MS : 0);
+      $("mute").disabled = true;
+      showFloor("reconnecting");
+      return;
+    }
+  }
+  clearTimeout(retry?.timer);
+  clearInterval(ticking);
+  ticking = resumable = retry = undefined;
   setMuted(false);
   $("talk").textContent = "Talk";
   $("mute").disabled = $("hold").hidden = $("status").hidden = true;
@@ -52,17 +74,28 @@ function start() {
   showFloor("connecting");
   $("talk").textContent = "End";
   $("clock").textContent = "0:00";
+  connect();
+}
+
+function connect() {
+  let why;
   const handlers = {
     ...views,
     "antiphon.subscribed": connected,
-    "session.closed": ({ reason }) => call?.end(reason === "expired" ? new Error("The server has shut down.") : undefined),
+    "antiphon.resumable": (event) => (resumable = event),
+    "antiphon.ending": (event) => (why = event.why),
+    "session.closed": ({ reason }) => {
+      if (why === "shutdown") showProblem(ENDINGS.shutdown);
+      call?.end(reason === "expired" ? new CallError(ENDINGS[why], why === "shutdown" && "lost") : undefined);
+    },
   };
   call = new Call({
     onEvent: (event) => handlers[event.type]?.(event),
     onAudio: (stream) => ($("speaker").srcObject = stream),
     onEnd: ended,
   });
-  call.start($("microphone").value, $("key").value.trim());
+  const muted = isMuted() || !$("hold").hidden;
+  call.start({ deviceId: $("microphone").value, key: $("key").value.trim(), resume: resumable?.handle, muted });
 }
 
 function hold(down) {
@@ -77,8 +110,8 @@ function hold(down) {
   }, 100);
 }
 
-$("talk").onclick = () => (call ? call.end() : start());
-$("mute").onclick = () => setMuted($("mute").getAttribute("aria-pressed") !== "true");
+$("talk").onclick = () => (call ? call.end() : retry ? ended() : start());
+$("mute").onclick = () => setMuted(!isMuted());
 $("microphone").onchange = () => call?.useMicrophone($("microphone").value).catch(({ message }) => showProblem(message));
 $("key-form").onsubmit = (event) => {
   event.preventDefault();

@@ -1,16 +1,17 @@
 // Shows a call's events. Everything is set as text, never as markup.
 
-export const $ = (id) => document.getElementById(id);
+import { $, element, showProblem } from "./dom.js";
 
 const FLOOR = {
   off: "Press Talk and say something",
   connecting: "Connecting…",
+  reconnecting: "Reconnecting…",
   nobody: "Listening",
   caller: "You are speaking",
   thinking: "Thinking",
   agent: "The agent is speaking",
 };
-const STAGES = {
+export const STAGES = {
   silence: ["Silence", "#8f92a8"],
   recognition: ["Recognition", "#14a08e"],
   first_token: ["First token", "#6658e0"],
@@ -18,12 +19,6 @@ const STAGES = {
   synthesis: ["Voice", "#e08a1e"],
   end_of_turn: ["End of turn", "#d2608c"],
 };
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
 
 function appendTo(list, node) {
   list.append(node);
@@ -73,11 +68,6 @@ function showTask({ task_id, name, state, arguments: given, detail }) {
 export function showFloor(holder) {
   document.body.dataset.floor = holder;
   $("floor").textContent = FLOOR[holder];
-}
-
-export function showProblem(message) {
-  $("problem").hidden = !message;
-  $("problem").textContent = message ?? "";
 }
 
 export function clear() {

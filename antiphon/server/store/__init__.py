@@ -1,1 +1,1 @@
-"""What outlives the process: the ledger and the keys."""
+"""What outlives the process. Each function takes a connection, so that several can share one transaction."""

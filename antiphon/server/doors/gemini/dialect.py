@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import math
 import re
 from typing import Any
 
@@ -14,7 +15,7 @@ from antiphon.server.doors.formats import Format
 from antiphon.server.doors.gemini import shapes
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import MOST_TEXT, parse, read_object
-from antiphon.server.exchange import Slot
+from antiphon.server.slot import Slot
 
 OUTPUT = Format(rate=24_000)
 BAD_REQUEST, POLICY, INTERNAL = 1007, 1008, 1011
@@ -23,24 +24,25 @@ _PCM = re.compile(r"audio/(?:pcm|l16)(?:; ?rate=(\d{1,6}))?", re.IGNORECASE)
 
 
 class Gemini(Dialect):
-    def __init__(self, slot: Slot, setup: shapes.Setup, overrides: Overrides, lasts_s: float | None = None) -> None:
+    def __init__(self, slot: Slot, setup: shapes.Setup, overrides: Overrides, lasts_s: float) -> None:
         super().__init__(slot)
         self._setup, self._overrides, self._lasts_s = setup, overrides, lasts_s
         self._manual = self.session.turns.push_to_talk
         self._active = False  # between activityStart and activityEnd
         self._seeding = setup.history_config.initial_history_in_client_content
         self._idle = True  # as the client was last told
-        self._calls: set[str] = set()  # that the client is running
+        self._calls = {entry.task.id for entry in self.session.desk.board.running if not entry.tool.run}  # the client's
 
     def open(self) -> None:
         self.send({"setupComplete": {"sessionId": self.session.call.id}})
+        self._offer_handle()
 
     async def beat(self) -> None:
-        if self._lasts_s is not None:
+        if math.isfinite(self._lasts_s):
             await asyncio.sleep(self._lasts_s - NOTICE_S)
-            self.session.emit(events.Ending(left_s := min(self._lasts_s, NOTICE_S)))
+            self.session.emit(events.Ending(left_s := min(self._lasts_s, NOTICE_S), "key_expired"))
             await asyncio.sleep(left_s)
-            self.session.close("expired")
+            self.session.close("expired", "key_expired", "The token has expired.")
 
     async def receive(self, message: str | bytes, sideband: bool) -> None:
         given = parse(shapes.ClientMessage, read_object(message))
@@ -170,6 +172,11 @@ class Gemini(Dialect):
             return NORMAL, ""
         return {400: BAD_REQUEST, 401: BAD_REQUEST, 403: POLICY}.get(error.status, INTERNAL), str(error)
 
+    def _offer_handle(self) -> None:
+        """It never changes, and always leads to the call as it last stood."""
+        if self._setup.session_resumption and (handle := self.slot.account.handle):
+            self.send({"sessionResumptionUpdate": {"newHandle": handle, "resumable": True}})
+
     def _content(self, **fields: Any) -> None:
         self.send({"serverContent": fields})
 
@@ -183,6 +190,7 @@ class Gemini(Dialect):
             self._turn_complete(idle=True)
 
     def _turn_complete(self, idle: bool) -> None:
+        self._offer_handle()
         used, self._idle = self.session.tokens.take(), idle
         usage: Json = {"promptTokenCount": used.input, "responseTokenCount": used.output}
         content = {"turnComplete": True, "interactionStatus": "IDLE" if idle else "IN_PROGRESS"}

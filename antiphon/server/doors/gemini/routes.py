@@ -1,3 +1,4 @@
+import math
 import time
 from datetime import UTC, datetime
 
@@ -25,26 +26,36 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         async def start(message: str | bytes) -> Gemini:
             if not (setup := parse(shapes.ClientMessage, read_object(message)).setup):
                 raise ClientError("invalid_event", "Expected setup as the first message.")
-            lasts_s = None
-            if grant.settings:
-                setup = parse(shapes.TokenRequest, grant.settings["request"]).constrain(setup)
-                lasts_s = grant.settings["ends"] - time.monotonic()
-            overrides = Overrides(exchange.settings)
-            return Gemini(exchange.admit(grant.tenant, await setup.options(overrides)), setup, overrides, lasts_s)
+            setup = parse(shapes.TokenRequest, grant.settings).constrain(setup)
+            overrides, tenant = Overrides(exchange.settings), grant.maker.tenant
+            options, handle = (
+                await setup.options(overrides),
+                setup.session_resumption and setup.session_resumption.handle,
+            )
+            if handle not in grant.handles:
+                grant.use()
+            if handle:
+                slot = await exchange.resume(tenant, handle, options)
+            else:
+                slot = await exchange.admit(tenant, setup.model.removeprefix("models/"), options)
+            if setup.session_resumption:
+                grant.handles.add(slot.make_resumable())
+            return Gemini(slot, setup, overrides, grant.expires - time.monotonic())
 
         async with websocket.accepted(socket, Gemini):
             grant = await access.grant(socket, AUTH_TOKEN)
             await websocket.converse(socket, await websocket.started(socket, Gemini, start))
 
     async def mint(request: Request) -> Json:
-        tenant = await access.tenant(request)
+        maker = await access.holder(request, "call")
         given = parse(shapes.TokenRequest, fields := read_object(await read_body(request) or b"{}"))
         starts_s, lasts_s = given.seconds(datetime.now(UTC))
         if not 0 < starts_s <= lasts_s <= LONGEST_TOKEN_S:
             raise ClientError("invalid_value", "Expected a token's times to fall within the next 20 hours.")
         await given.constrain(shapes.Setup()).options(Overrides(exchange.settings))  # its mistakes show now
-        grant = Pass(tenant, {"request": fields, "ends": time.monotonic() + lasts_s})
-        return {"name": access.passes.issue(AUTH_TOKEN, grant, starts_s, given.uses)}
+        now = time.monotonic()
+        grant = Pass(maker, fields, now + lasts_s, now + starts_s, given.uses or math.inf)
+        return {"name": access.passes.issue(AUTH_TOKEN, grant)}
 
     for version in VERSIONS:
         service = f"ws/google.ai.generativelanguage.{version}.GenerativeService.BidiGenerateContent"

@@ -122,7 +122,7 @@ class RealtimeInputConfig(Proto):
 
 
 class Resumption(Proto):
-    handle: str | None = None
+    handle: Name | None = None
     transparent: bool | None = None
 
 
@@ -142,7 +142,7 @@ class Setup(Proto):
     realtime_input_config: RealtimeInputConfig = RealtimeInputConfig()
     input_audio_transcription: Json | None = None
     output_audio_transcription: Json | None = None
-    session_resumption: Resumption = Resumption()
+    session_resumption: Resumption | None = None
     proactivity: Proactivity = Proactivity()
     history_config: HistoryConfig = HistoryConfig()
     context_window_compression: Json | None = None
@@ -150,8 +150,6 @@ class Setup(Proto):
     labels: Json | None = None
 
     async def options(self, overrides: Overrides) -> Options:
-        if self.session_resumption.handle:
-            raise unsupported("resuming a session from a handle")
         if hosted := [name for tool in self.tools for name in tool.model_extra or {}]:
             raise unsupported(f"the {hosted[0][:40]} tool, only functionDeclarations")
         generation, speech = self.generation_config, self.generation_config.speech_config
@@ -239,11 +237,11 @@ class TokenRequest(Proto):
     def constrain(self, setup: Setup) -> Setup:
         """The token's whole setup or, with a mask, its values for those fields."""
         fixed = self.bidi_generate_content_setup
-        if not self.field_mask:
-            return fixed or setup
-        for path in self.field_mask.split(","):
-            setup = _with(setup, fixed or Setup(), [to_snake(name.strip()) for name in path.split(".")])
-        return setup
+        allowed = setup if self.field_mask else fixed or setup
+        for path in filter(None, self.field_mask.split(",")):
+            allowed = _with(allowed, fixed or Setup(), [to_snake(name.strip()) for name in path.split(".")])
+        # No token can have been made with the handle of a call that it is yet to start.
+        return allowed.model_copy(update={"session_resumption": setup.session_resumption or allowed.session_resumption})
 
 
 def _with(target: Any, source: Any, path: list[str]) -> Any:

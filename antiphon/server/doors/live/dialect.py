@@ -18,11 +18,12 @@ from antiphon.server.doors.live.backend import Backend
 from antiphon.server.doors.openai_common import StableWords, client_event, error_body, event
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import merged, parse, unsupported
-from antiphon.server.exchange import Slot
+from antiphon.server.slot import Slot
 
 YEAR_S = 365 * 24 * 3600  # calls have no length limit, but the protocol wants an expiry
 USAGE_EVERY_S = 60
 PAD_S = 0.02
+MOST_RECAPPED = 20  # tasks
 SIDEBAND_FORMAT = Format()
 _NOT_MIRRORED = (events.Audio, events.Failure, events.Closed)
 
@@ -86,7 +87,12 @@ class Live(Dialect):
                 session.close("close_requested")
             case "antiphon.subscribe":
                 self._subscribed = True
+                for entry in session.desk.board.entries[-MOST_RECAPPED:]:  # for a client that has been away
+                    self._mirror(entry.change)
                 return event("antiphon.subscribed", push_to_talk=session.turns.push_to_talk)
+            case "antiphon.resumable" if not sideband:
+                within_s = session.settings.resume_within_s
+                return event("antiphon.resumable", handle=self.slot.make_resumable(), within_s=within_s)
             case "antiphon.end_turn":
                 await session.end_turn()
             case "session.start":
@@ -160,7 +166,10 @@ class Live(Dialect):
         if self._backend:
             self._backend.translate(happened)
         if self._subscribed and not isinstance(happened, _NOT_MIRRORED):
-            self.send(event(f"antiphon.{to_snake(type(happened).__name__)}", **asdict(happened)))
+            self._mirror(happened)
+
+    def _mirror(self, happened: events.Event) -> None:
+        self.send(event(f"antiphon.{to_snake(type(happened).__name__)}", **asdict(happened)))
 
     def send(self, message: Outgoing) -> None:
         assert isinstance(message, dict)

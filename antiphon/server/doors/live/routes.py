@@ -1,6 +1,10 @@
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
 from fastapi import APIRouter, Request, Response, WebSocket
 
 from antiphon.errors import ClientError
+from antiphon.server import downloads
 from antiphon.server.access import Access
 from antiphon.server.doors import webrtc, websocket
 from antiphon.server.doors.dialect import Json
@@ -10,14 +14,39 @@ from antiphon.server.doors.openai_common import client_event
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import parse, read_body, read_object, unsupported
 from antiphon.server.exchange import Exchange
+from antiphon.server.store import contents
 
 
 def routes(exchange: Exchange, access: Access) -> APIRouter:
     router = APIRouter(prefix="/v1/live/sessions")
 
-    async def admit(tenant: str, config: shapes.SessionConfig, cause: str | None = None) -> Live:
-        overrides = Overrides(exchange.settings)
-        return Live(exchange.admit(tenant, await config.options(overrides)), config, overrides, cause)
+    async def begin(tenant: str, given: shapes.Start, cause: str | None = None) -> Live:
+        config, overrides = given.session, Overrides(exchange.settings)
+        options = await config.options(overrides)
+        if given.resume:
+            return Live(await exchange.resume(tenant, given.resume, options), config, overrides, cause)
+        return Live(await exchange.admit(tenant, config.model, options, config.stored), config, overrides, cause)
+
+    async def fork(tenant: str, call_id: str, given: shapes.Fork, cause: str | None = None) -> Live:
+        past, overrides = await exchange.database.read(contents.stored, call_id, tenant), Overrides(exchange.settings)
+        config = given.applied_to(past.setup or {})
+        options = replace(await config.options(overrides), history=past.history)
+        return Live(await exchange.admit(tenant, past.agent, options, config.stored), config, overrides, cause)
+
+    async def over_webrtc(live: Live, transport: shapes.Transport) -> Json:
+        answer = await webrtc.answer(exchange, live, transport.sdp)
+        return {"session": {"id": live.session.call.id}, "transport": {"type": "webrtc", "sdp": answer}}
+
+    async def over_websocket(socket: WebSocket, start: Callable[[str, Json, str | None], Awaitable[Live]]) -> None:
+        async def first(message: str | bytes) -> Live:
+            with client_event(message) as (envelope, fields):
+                if envelope.type != "session.start":
+                    raise ClientError("session_not_started", "Expected session.start first.")
+                return await start(tenant, fields, envelope.event_id)
+
+        async with websocket.accepted(socket, Live):
+            tenant = await access.tenant(socket)
+            await websocket.converse(socket, await websocket.started(socket, Live, first))
 
     @router.post("")
     async def create(request: Request) -> Json:
@@ -25,21 +54,11 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         body = parse(shapes.Create, read_object(await read_body(request)))
         if body.session.audio and body.session.audio.format:
             raise ClientError("invalid_value", "WebRTC negotiates its own format.", param="session.audio.format")
-        live = await admit(tenant, body.session)
-        answer = await webrtc.answer(exchange, live, body.transport.sdp)
-        return {"session": {"id": live.session.call.id}, "transport": {"type": "webrtc", "sdp": answer}}
+        return await over_webrtc(await begin(tenant, body), body.transport)
 
     @router.websocket("")
     async def connect(socket: WebSocket) -> None:
-        async def start(message: str | bytes) -> Live:
-            with client_event(message) as (envelope, fields):
-                if envelope.type != "session.start":
-                    raise ClientError("session_not_started", "Expected session.start first.")
-                return await admit(tenant, parse(shapes.Start, fields).session, envelope.event_id)
-
-        async with websocket.accepted(socket, Live):
-            tenant = await access.tenant(socket)
-            await websocket.converse(socket, await websocket.started(socket, Live, start))
+        await over_websocket(socket, lambda tenant, fields, cause: begin(tenant, parse(shapes.Start, fields), cause))
 
     @router.websocket("/{call_id}/attach")
     async def attach(socket: WebSocket, call_id: str) -> None:
@@ -52,9 +71,21 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         return Response()
 
     @router.websocket("/{call_id}/fork")
-    async def fork(socket: WebSocket) -> None:
-        async with websocket.accepted(socket, Live):
-            raise unsupported("forking a session")
+    async def connect_fork(socket: WebSocket, call_id: str) -> None:
+        await over_websocket(
+            socket, lambda tenant, fields, cause: fork(tenant, call_id, parse(shapes.Fork, fields), cause)
+        )
+
+    @router.post("/{call_id}/fork")
+    async def create_fork(request: Request, call_id: str) -> Json:
+        tenant = await access.tenant(request)
+        body = parse(shapes.CreateFork, read_object(await read_body(request)))
+        return await over_webrtc(await fork(tenant, call_id, body), body.transport)
+
+    @router.get("/{call_id}/content")
+    async def recording(request: Request, call_id: str) -> Response:
+        await exchange.database.read(contents.stored, call_id, tenant := await access.tenant(request))
+        return await downloads.recording(exchange.database, call_id, tenant)
 
     @router.api_route("/{call_id}/{action}", methods=["GET", "POST"])
     async def lacking(action: str) -> None:

@@ -7,11 +7,12 @@ from pydantic import Field
 
 from antiphon.conversation.cues import Eagerness
 from antiphon.conversation.history import Message, Role
+from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
 from antiphon.server.doors.openai_common import AudioFormat, Voice, WithTools, voice_name
 from antiphon.server.doors.overrides import Overrides
-from antiphon.server.doors.shapes import Name, Shape, Text, unsupported
+from antiphon.server.doors.shapes import Name, Shape, Text, merged, parse, unsupported
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "developer": "note", "system": "note"}
 
@@ -107,10 +108,15 @@ class SessionConfig(Shape):
     def format(self) -> AudioFormat:
         return (self.audio and self.audio.format) or AudioFormat(rate=24000)
 
+    @property
+    def stored(self) -> Json | None:
+        """What a fork inherits, beside the history. Its format is its own."""
+        left_out: Any = {"input": True, "audio": {"format"}}
+        return self.model_dump(mode="json", exclude_none=True, exclude=left_out) if self.store else None
+
     async def options(self, overrides: Overrides) -> Options:
-        for field in ("store", "triggers"):
-            if getattr(self, field):
-                raise unsupported(f"session.{field}", f"session.{field}")
+        if self.triggers:
+            raise unsupported("session.triggers", "session.triggers")
         output = (self.audio and self.audio.output) or Output()
         instructions = overrides.instructions(self.instructions)
         turns: Json = {"eagerness": self.speech_eagerness} if self.speech_eagerness else {}
@@ -144,6 +150,7 @@ async def _delegating(options: Options, delegation: Delegation, overrides: Overr
 
 class Start(Shape):
     session: SessionConfig
+    resume: Name | None = None  # our own: a handle from antiphon.resumable
 
 
 class Transport(Shape):
@@ -152,6 +159,20 @@ class Transport(Shape):
 
 
 class Create(Start):
+    transport: Transport
+
+
+class Fork(Shape):
+    session: Json = Field(default={})
+
+    def applied_to(self, stored: Json) -> SessionConfig:
+        changes = {name: value for name, value in self.session.items() if value is not None}
+        if fixed := [name for name in changes if name not in ("store", "audio", "delegation", "client")]:
+            raise ClientError("immutable_field_update", f"A fork cannot change {fixed[0][:40]}.", param="session")
+        return parse(SessionConfig, merged(stored, changes))
+
+
+class CreateFork(Fork):
     transport: Transport
 
 

@@ -30,9 +30,11 @@ class Config:
 
     @classmethod
     async def initial(cls, secret: Json, overrides: Overrides) -> "Config":
-        """A secret fixes what it sets, except for the model's name and how the audio travels."""
+        """A secret fixes what it sets, except for how the audio travels and a model that is no agent's name."""
         config = await cls.of(merged(shapes.DEFAULTS, secret), {}, overrides)
         fixed = {name: value for name, value in secret.items() if name not in ("model", "audio")}
+        if config.parsed.model in overrides.agents:
+            fixed["model"] = config.parsed.model
         if voice := config.parsed.audio.output.model_dump()["voice"]:
             fixed["audio"] = {"output": {"voice": voice}}
         return cls(config.fields, fixed, config.parsed, config.options, overrides)

@@ -12,7 +12,7 @@ from antiphon.server.doors.realtime.config import Config
 from antiphon.server.doors.realtime.items import Items
 from antiphon.server.doors.realtime.response import Response
 from antiphon.server.doors.shapes import parse, unsupported
-from antiphon.server.exchange import Slot
+from antiphon.server.slot import Slot
 
 TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
@@ -161,7 +161,7 @@ class Realtime(Dialect):
             case events.Failure():
                 self.send(self.refusal(ClientError(happened.code, happened.message, 500)))
             case events.Closed(reason="expired"):
-                self.send(self.refusal(ClientError("session_expired", "The server is shutting down.")))
+                self.send(self.refusal(ClientError("session_expired", happened.message)))
 
     @staticmethod
     def refusal(error: ClientError) -> Json:

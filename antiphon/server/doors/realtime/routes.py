@@ -28,10 +28,10 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     async def admit(connection: HTTPConnection, grant: Pass, asked: Json) -> Realtime:
         query = connection.query_params
         config = await Config.initial(grant.settings, Overrides(exchange.settings))
-        named = {"model": query.get("model") or config.parsed.model or "antiphon"}
+        model = config.fixed.get("model") or asked.get("model") or query.get("model") or config.parsed.model
         intent = {"type": "transcription"} if query.get("intent") == "transcription" else {}
-        config = await config.changed(named | intent | asked)
-        return Realtime(exchange.admit(grant.tenant, config.options), config)
+        config = await config.changed(intent | asked | {"model": model or "antiphon"})
+        return Realtime(await exchange.admit(grant.maker.tenant, config.parsed.model, config.options), config)
 
     @router.websocket("")
     async def connect(socket: WebSocket, call_id: str | None = None) -> None:
@@ -60,11 +60,11 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
 
     @router.post("/client_secrets")
     async def client_secret(request: Request) -> Json:
-        tenant = await access.tenant(request)
+        maker = await access.holder(request, "call")
         given = parse(shapes.SecretRequest, read_object(await read_body(request) or b"{}"))
         config = await Config.initial(given.session, Overrides(exchange.settings))
         seconds = given.expires_after.seconds
-        value = access.passes.issue(CLIENT_SECRET, Pass(tenant, given.session), seconds)
+        value = access.passes.issue(CLIENT_SECRET, Pass(maker, given.session, time.monotonic() + seconds))
         return {"value": value, "expires_at": int(time.time()) + seconds, "session": config.resource(new_id("sess"))}
 
     return router

@@ -102,6 +102,7 @@ class SessionConfig(WithTools):
             instructions=overrides.instructions(self.instructions),
             language=overrides.language(heard.transcription.language if heard.transcription else None),
             turns=turns if converses else turns | {"ignore_side_speech": False},
+            converses=converses,
             answers=converses and detection is not None and detection.create_response is not False,
             greets=False,  # its clients set the format and the voice only after connecting
             reply_tokens=self.max_output_tokens if isinstance(self.max_output_tokens, int) else None,

@@ -1,0 +1,160 @@
+"""Writes every call's time and content twice a second. While the database is down, they wait in memory."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from antiphon.errors import ClientError
+from antiphon.server.books.journal import Journal
+from antiphon.server.books.limits import GOODBYE_S, Limits, affordable_s
+from antiphon.server.books.meter import Meter
+from antiphon.server.store import contents, ledger, outbox, reports
+from antiphon.server.store.database import Database, StoreDown
+from antiphon.server.store.ledger import Row
+from antiphon.server.store.tab import Tab, micros, rounded_up
+from antiphon.settings import Settings
+
+HEARTBEAT_S = 0.5
+SWEEP_S = 5.0  # without a heartbeat, after which another server's call is taken to have died with it
+LAST_TRY_S = 10  # at shutdown
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Account:
+    meter: Meter
+    journal: Journal | None
+    limits: Limits
+    handle: str | None = None  # what its client can resume it with
+    ended: str | None = None  # how, once nothing of it runs any more
+    announced: bool = False
+    written_handle: str | None = None
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    tab: Tab
+    starts: bool
+    ended: str | None
+
+
+class Keeper:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.accounts: dict[str, Account] = {}
+        self._database, self._settings = database, settings
+        self._hurry = asyncio.Event()
+
+    async def open(self, account: Account, setup: Row | None) -> None:
+        """Raises if the call cannot be recorded, or paid for."""
+        tab = account.meter.tab
+        self.accounts[tab.id] = account
+        await self._database.write(self._open, tab, setup)
+
+    def hurry(self) -> None:
+        self._hurry.set()
+
+    async def run(self) -> None:
+        while True:
+            self._hurry.clear()
+            with contextlib.suppress(StoreDown):
+                if self.accounts:
+                    await self._write()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_S):
+                    await self._hurry.wait()
+
+    async def sweep(self) -> None:
+        """Settles the calls of dead servers, and deletes content that is past its time."""
+        database, seen = self._database, dict[str, int]()
+        while True:
+            try:
+                before, seen = seen, await database.read(ledger.beats)
+                for call_id, beat in before.items() & seen.items():
+                    if call_id not in self.accounts:
+                        await database.write(self._recover, call_id, beat)
+                while expired := await database.read(contents.expired, self._settings.store.keep_days):
+                    await database.write(contents.remove, expired)
+                    await asyncio.sleep(HEARTBEAT_S / 5)
+            except StoreDown:
+                seen = {}  # nobody else could write either
+            await asyncio.sleep(SWEEP_S)
+
+    async def finish(self) -> None:
+        """Waits for the last calls to be written."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LAST_TRY_S):
+                while self.accounts:
+                    await asyncio.sleep(0.02)
+        for tab in (account.meter.tab for account in self.accounts.values()):
+            log.error("Call %s of %s ran %d ms, which could not be written", tab.id, tab.tenant, tab.occupied_ms)
+
+    async def _write(self) -> None:
+        accounts, snapshots = list(self.accounts.values()), []
+        for account in accounts:
+            tab = account.meter.tab
+            snapshots.append(_Snapshot(tab, bool(tab.spans) and not account.announced, account.ended))
+        self._allot(await self._database.write(self._beat, snapshots))
+        for account, snapshot in zip(accounts, snapshots, strict=True):
+            account.announced |= snapshot.starts
+        # Content has transactions of its own, so that it can never hold up a bill.
+        for account, snapshot in zip(accounts, snapshots, strict=True):
+            with contextlib.suppress(StoreDown):
+                if account.journal and snapshot.tab.spans:
+                    entries, handle = account.journal.unwritten(), account.handle
+                    if entries or handle != account.written_handle:
+                        await self._database.write(contents.append, snapshot.tab.id, handle, entries)
+                        account.journal.written(entries)
+                        account.written_handle = handle
+                if snapshot.ended:
+                    del self.accounts[snapshot.tab.id]
+
+    def _allot(self, left: dict[str, int]) -> None:
+        now = asyncio.get_running_loop().time()
+        for tenant, micros_left in left.items():
+            live = [one for one in self.accounts.values() if one.meter.connected and one.meter.tab.tenant == tenant]
+            for account, seconds in zip(live, affordable_s([one.meter.tab for one in live], micros_left), strict=True):
+                account.limits.ends["spend_limit"] = now + seconds
+
+    def _open(self, connection: Connection, tab: Tab, setup: Row | None) -> None:
+        left = self._left(connection, [tab]).get(tab.tenant)
+        if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
+            raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
+        ledger.beat(connection, [tab])
+        if self._settings.store.keep_days:
+            contents.begin(connection, tab.id, tab.tenant, tab.agent, setup)
+
+    def _beat(self, connection: Connection, snapshots: Sequence[_Snapshot]) -> dict[str, int]:
+        going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]
+        ledger.beat(connection, going)
+        for snapshot in snapshots:
+            if snapshot.starts:
+                outbox.post(connection, self._settings.webhooks, snapshot.tab)
+            if snapshot.ended:
+                ledger.take_tab(connection, snapshot.tab.id)
+                if snapshot.tab.spans:
+                    self._settle(connection, snapshot.tab, snapshot.ended)
+                else:  # it never connected
+                    contents.remove(connection, [snapshot.tab.id])
+        return self._left(connection, going)
+
+    def _recover(self, connection: Connection, call_id: str, beat: int) -> None:
+        if tab := ledger.take_tab(connection, call_id, beat):
+            self._settle(connection, tab, "server_lost")
+            log.warning("Call %s was closed at its last heartbeat, %d ms in", tab.id, tab.occupied_ms)
+
+    def _settle(self, connection: Connection, tab: Tab, ended: str) -> None:
+        if charges := ledger.owed(connection, tab):
+            ledger.append(connection, charges)
+            outbox.post(connection, self._settings.webhooks, tab, ended, charges[0]["number"])
+
+    def _left(self, connection: Connection, tabs: Sequence[Tab]) -> dict[str, int]:
+        """Of this month's limit, in millionths, for the tenants that have one."""
+        return {
+            tenant: int(limit.scaleb(6)) - reports.spent(connection, tenant, currency)
+            for tenant, currency in {tab.tenant: tab.rate.currency for tab in tabs}.items()
+            if (limit := self._settings.tenant(tenant).monthly_spend) is not None
+        }

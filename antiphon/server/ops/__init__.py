@@ -1,0 +1,1 @@
+"""What an operator sees: the HTTP API behind the console, metrics, traces and logs."""

@@ -1,0 +1,57 @@
+"""Prometheus metrics. No label is anything that a client can choose."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from antiphon.conversation import events
+from antiphon.server.exchange import Exchange
+from antiphon.server.slot import Slot
+
+WAITS_S = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.5, 2, 3, 5, 10)
+
+
+class Metrics:
+    def __init__(self, exchange: Exchange) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "antiphon", registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, namespace="antiphon", registry=registry)
+
+        gauge("calls_in_progress", "Calls that hold a slot").set_function(lambda: len(exchange.slots))
+        gauge("calls_unwritten", "Ended calls that are not yet in the ledger").set_function(
+            lambda: sum(bool(account.ended) for account in exchange.keeper.accounts.values())
+        )
+        self._ended = counter("calls_ended", "Calls that have ended", "tenant", "agent", "reason")
+        self._occupied = counter("occupied_seconds", "Of calls, up to their end", "tenant", "agent")
+        self._tasks = counter("tasks", "Tasks that have ended", "state")
+        self._failures = counter("failures", "Turns that a model or the server failed", "code")
+        self._underruns = counter("underruns", "Gaps inside replies")
+        self._wait = Histogram(
+            "antiphon_wait_seconds", "From the last word to the first sound", registry=registry, buckets=WAITS_S
+        )
+        self._stage = Histogram(
+            "antiphon_wait_stage_seconds", "Its parts", ["stage"], registry=registry, buckets=WAITS_S
+        )
+        refused = counter("calls_refused", "Calls that were not admitted", "code")
+        exchange.on_refusal = lambda error: refused.labels(error.code).inc()
+        exchange.observers.append(self._observe)
+
+    def _observe(self, slot: Slot, event: events.Event) -> None:
+        call = slot.session.call
+        match event:
+            case events.Waited(stages=stages):
+                self._wait.observe(sum(stages.values()) / 1000)
+                for stage, ms in stages.items():
+                    self._stage.labels(stage).observe(ms / 1000)
+            case events.TaskChanged(state=state) if state != "running":
+                self._tasks.labels(state).inc()
+            case events.ReplyEnded(underruns=count):
+                self._underruns.inc(count)
+            case events.Failure(code=code):
+                self._failures.labels(code).inc()
+            case events.Closed() if slot.meter.began is not None:
+                self._ended.labels(call.tenant, call.agent, event.why or event.reason).inc()
+                self._occupied.labels(call.tenant, call.agent).inc(slot.meter.tab.occupied_ms / 1000)

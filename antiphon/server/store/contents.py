@@ -1,0 +1,147 @@
+"""What was said and done in each call. Unlike the ledger, this expires and can be deleted."""
+
+import tempfile
+import wave
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from sqlalchemy import Connection, delete, insert, select, update
+
+from antiphon.conversation.announcement import Announcement
+from antiphon.conversation.audio import RATE
+from antiphon.conversation.history import Message
+from antiphon.errors import ClientError
+from antiphon.server.store import audit
+from antiphon.server.store.database import digest, now_ms, upsert
+from antiphon.server.store.ledger import Row
+from antiphon.server.store.tables import Content, Entry, OpenCall
+
+EXPIRED_AT_ONCE = 20  # calls, so that no transaction keeps a heartbeat waiting
+MOST_FRAMES = 2**30 - 16  # that a stereo WAV file can hold: 18 hours
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a new call needs to carry a stored one on."""
+
+    agent: str
+    setup: Row | None
+    history: list[Message]
+    untold: list[Announcement]
+
+
+def begin(connection: Connection, call_id: str, tenant: str, agent: str, setup: Row | None) -> None:
+    connection.execute(
+        insert(Content).values(call_id=call_id, tenant=tenant, agent=agent, setup=setup, written_ms=now_ms())
+    )
+
+
+def append(connection: Connection, call_id: str, handle: str | None, entries: Sequence[Row]) -> None:
+    hashed = handle and digest(handle)
+    if hashed:  # a handle leads only to its latest call
+        connection.execute(update(Content).where(Content.handle == hashed).values(handle=None))
+    kept = connection.execute(
+        update(Content).where(Content.call_id == call_id).values(written_ms=now_ms(), handle=hashed)
+    )
+    if kept.rowcount and entries:
+        rows = [
+            entry | {"call_id": call_id, "audio": entry["audio"] and zlib.compress(entry["audio"], 1)}
+            for entry in entries
+        ]
+        connection.execute(upsert(connection, Entry).on_conflict_do_nothing(), rows)
+
+
+def erase(connection: Connection, call_id: str, tenant: str | None, actor: str) -> None:
+    audit.record(connection, actor, "content.deleted", _content(connection, call_id, tenant).tenant, call_id)
+    remove(connection, [call_id])
+
+
+def remove(connection: Connection, call_ids: Sequence[str]) -> None:
+    for table in (Content, Entry):
+        connection.execute(delete(table).where(table.call_id.in_(call_ids)))
+
+
+def expired(connection: Connection, keep_days: float) -> Sequence[str]:
+    query = select(Content.call_id).where(Content.written_ms < now_ms() - round(keep_days * 86_400_000))
+    query = query.where(Content.call_id.not_in(select(OpenCall.id)))
+    return connection.scalars(query.limit(EXPIRED_AT_ONCE)).all()
+
+
+def record_of(connection: Connection, call_id: str, tenant: str | None) -> Row:
+    content = _content(connection, call_id, tenant)
+    entries = _entries(connection, call_id)
+    recorded = connection.scalar(select(Entry.number).where(Entry.call_id == call_id, Entry.kind == "audio").limit(1))
+    return {
+        "id": call_id,
+        "tenant": content.tenant,
+        "agent": content.agent,
+        "recorded": recorded is not None,
+        "transcript": _transcript(entries),
+        "events": [entry for entry in entries if entry["type"] not in ("message", "untold")],
+    }
+
+
+def stored(connection: Connection, call_id: str, tenant: str) -> Past:
+    """A call that its client asked to have stored."""
+    content = _content(connection, call_id, tenant)
+    if content.setup is None:
+        raise ClientError("session_not_stored", "That session was not started with store: true.", 404)
+    return _past(connection, content)
+
+
+def resumable(connection: Connection, handle: str, tenant: str) -> Past:
+    content = connection.execute(
+        select(Content).where(Content.handle == digest(handle), Content.tenant == tenant)
+    ).first()
+    if not content:
+        raise ClientError("session_not_found", "That resumption handle is unknown or has expired.", 404)
+    return _past(connection, content)
+
+
+def write_recording(connection: Connection, call_id: str, tenant: str | None, file: IO[bytes]) -> None:
+    """Stereo WAV, with the caller on the left."""
+    _content(connection, call_id, tenant)
+    query = select(Entry.data).where(Entry.call_id == call_id, Entry.kind == "audio")
+    if not (length := max((data["start"] + data["samples"] for data in connection.scalars(query)), default=0)):
+        raise ClientError("no_recording", "That call's audio was not recorded (store.record_audio).", 404)
+    with tempfile.TemporaryFile() as scratch, wave.open(file, "wb") as out:
+        frames = np.memmap(scratch, "<i2", "w+", shape=(length, 2))
+        for data, audio in connection.execute(query.add_columns(Entry.audio).execution_options(yield_per=64)):
+            samples = np.frombuffer(zlib.decompress(audio), "<i2")
+            frames[data["start"] : data["start"] + len(samples), data["channel"]] = samples
+        out.setparams((2, 2, RATE, 0, "NONE", ""))
+        out.writeframes(frames[:MOST_FRAMES].data)
+
+
+def _content(connection: Connection, call_id: str, tenant: str | None) -> Any:
+    content = call_id.isprintable() and connection.execute(select(Content).where(Content.call_id == call_id)).first()
+    if not content or tenant not in (None, content.tenant):
+        raise ClientError("session_not_found", "Nothing is stored of such a call.", 404)
+    return content
+
+
+def _entries(connection: Connection, call_id: str) -> list[Row]:
+    query = select(Entry.kind, Entry.at_ms, Entry.data).where(Entry.call_id == call_id, Entry.kind != "audio")
+    return [
+        {"type": row.kind, "at_ms": row.at_ms, **row.data} for row in connection.execute(query.order_by(Entry.number))
+    ]
+
+
+def _transcript(entries: Sequence[Row]) -> list[Row]:
+    """Each message where it first appeared, as it last stood."""
+    latest = {entry["id"]: entry for entry in entries if entry["type"] == "message"}
+    return [
+        {name: entry[name] for name in ("id", "role", "text", "interrupted")}
+        for entry in latest.values()
+        if entry["text"]
+    ]
+
+
+def _past(connection: Connection, content: Any) -> Past:
+    entries = _entries(connection, content.call_id)
+    untold: list[Row] = next((entry["results"] for entry in reversed(entries) if entry["type"] == "untold"), [])
+    history = [Message(**message) for message in _transcript(entries)]
+    return Past(content.agent, content.setup, history, [Announcement(**one, kind="result") for one in untold])
