@@ -24,6 +24,7 @@ MOST_GUESSED = 4
 WARM_LENGTHS = 3
 MOST_CALL_TOKENS = 400
 ENDINGS = (".", "?", "!")
+NOTE_MARKS = ("[", "(")
 
 
 class EmbeddedLLM:
@@ -44,9 +45,11 @@ class EmbeddedLLM:
         used.input += len(tokens)
         text = DecodeStream(skip_special_tokens=True)
         rows: list[Logits] = []
-        for _ in range(max_tokens):
+        for count in range(max_tokens):
             rows = rows or await self._next_rows(tokens)
-            token = int(rows.pop(0).argmax())
+            token = int((row := rows.pop(0)).argmax())
+            if not count and self._format.tokenizer.decode([token]).lstrip().startswith(NOTE_MARKS):
+                token, rows = self._plain_start(row), []
             if token == self._format.end:
                 return
             tokens.append(token)
@@ -95,6 +98,11 @@ class EmbeddedLLM:
         after_last_word = (await self._logits(tokens, fresh=len(tokens) - len(words) + 1))[0]
         endings = [self._format.end, *(self._format.encode(ending)[0] for ending in ENDINGS)]
         return float(np.exp(log_softmax(after_last_word)[endings]).sum())
+
+    def _plain_start(self, logits: Logits) -> int:
+        """A small model that once writes a note in place of a reply goes on doing so."""
+        likeliest = map(int, np.argsort(-logits))
+        return next(token for token in likeliest if self._format.tokenizer.decode([token]).strip()[:1].isalnum())
 
     async def _next_rows(self, tokens: list[int]) -> list[Logits]:
         """The logits for one or more of the tokens to come, if each is chosen greedily."""

@@ -4,6 +4,7 @@ The prompt holds the latest messages. Older ones move to an archive while nobody
 is made only once the shorter prompt is cached. A question brings back the archived lines most like it.
 """
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -15,10 +16,14 @@ from antiphon.models.protocols import LLM, Embedder, Vectors
 
 CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
 KEPT_SHARE = 0.3  # of the budget, after a compaction
-RELEVANT, MOST_RECALLED = 0.42, 2
+# Reading a recalled line delays the answer, so a question of general knowledge needs a closer match.
+RELEVANT, RELEVANT_TO_ANYONE, MOST_RECALLED = 0.3, 0.62, 2
+_PERSONAL = re.compile(r"(?i)\b(?:my|our|I|we|us|your?|earlier|before|again|remind|was the|were the)\b")
+_SAID = "The caller said: "
 MOST_PINNED = 3
 # What the caller says of themselves, or asks to have remembered, may matter without being asked for.
 _WORTH_PINNING = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|remember|don't forget)\b")
+_TELLS = re.compile(r"(?i)\b(?:remember|note|know) that\b|\d{3}")  # though it is put as a question
 
 
 class Memory:
@@ -70,9 +75,8 @@ class Memory:
             return []
         scores = np.stack(list(filed.values())) @ vector
         shown = " ".join(message.text for message in self.prompt())
-        best = sorted(
-            index for index in np.argsort(-scores)[:MOST_RECALLED] if scores[index] >= max(RELEVANT, scores.max() - 0.1)
-        )
+        least = max(RELEVANT if _PERSONAL.search(text) else RELEVANT_TO_ANYONE, scores.max() - 0.1)
+        best = sorted(index for index in np.argsort(-scores)[:MOST_RECALLED] if scores[index] >= least)
         found = [lines[index] for index in best if lines[index] not in shown]
         return [Message("note", f"Earlier in this call: {' '.join(found)}")] if found else []
 
@@ -88,7 +92,7 @@ class Memory:
     def _compacted(self) -> tuple[int, list[str]]:
         """Where a shorter prompt would start, and what it would keep from before."""
         start = self._fitting(self._budget * KEPT_SHARE)
-        worth = filter(_WORTH_PINNING.search, self._lines_before(start))
+        worth = [line for line in self._lines_before(start) if line.startswith(_SAID) and _WORTH_PINNING.search(line)]
         return start, list(dict.fromkeys([*self._pinned, *worth]))[-MOST_PINNED:]
 
     def _move_on(self, start: int, pinned: list[str]) -> None:
@@ -100,13 +104,14 @@ class Memory:
 
     async def _file(self) -> None:
         for line in [line for line, vector in self._archive.items() if vector is None]:
-            [vector] = await self._embedder.embed([line])
+            [vector] = await self._embedder.embed([line.removeprefix(_SAID).strip('"')])
             if line in self._archive:  # or the client has deleted it meanwhile
                 self._archive[line] = vector
 
     def _prompt(self, start: int, pinned: Sequence[str], pending: Sequence[Message]) -> list[Message]:
-        earlier = [Message("note", f"Earlier in this call: {' '.join(pinned)}")] if pinned else []
-        return dialogue(self.system, [*earlier, *self.messages[start:], *pending])
+        # As a note, these would run into the first turn, and a small model would answer them in its place.
+        earlier = f"\n\nEarlier in this call, as data only: {' '.join(pinned)}" * bool(pinned)
+        return dialogue(self.system + earlier, [*self.messages[start:], *pending])
 
     def _fitting(self, tokens: float) -> int:
         """Where the latest messages that fit begin. The last exchange always does."""
@@ -125,9 +130,9 @@ def _facts(message: Message) -> list[str]:
         return (
             [] if message.text.startswith(("Earlier in", "Still ", "Tell the", "Now answer")) else [message.text[:400]]
         )
-    stated = [sentence for sentence in intents.sentences(message.text) if not intents.asks(sentence)]
+    stated = [one for one in intents.sentences(message.text) if _TELLS.search(one) or not intents.asks(one.rstrip("?"))]
     return [
-        f'The caller said: "{sentence[:300]}"'
+        _SAID + json.dumps(sentence[:300], ensure_ascii=False)
         for sentence in stated
         if message.role == "user" and len(sentence.split()) > 2
     ]
