@@ -18,6 +18,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"models", "speech"} & set(item.fixturenames):
+            item.add_marker("real")
+
+
 @pytest.fixture(autouse=True)
 def _fresh(monkeypatch):
     fakes.VOCABULARY.clear()

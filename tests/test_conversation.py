@@ -311,7 +311,7 @@ async def test_the_prompt_stays_short_on_a_long_call_and_old_facts_come_back(cal
     await call.says("The codename is Jay.", then_s=2.5)
     for number in range(30):
         await call.says(f"What about thing{number}?", then_s=2)
-    await call.says("The caller said which codename?", then_s=2)
+    await call.says("What is our codename?", then_s=2)
 
     assert max(sum(len(message.text) for message in prompt[1:]) for prompt in call.llm.prompts) < 800
     assert "Jay" not in str(call.llm.prompts[-2]) and "Jay" in call.llm.prompts[-1][-1].text

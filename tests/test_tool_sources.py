@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-import openai
 import psutil
 import pytest
 from pydantic import BaseModel
@@ -189,11 +188,11 @@ async def test_a_remote_talker_streams_and_never_sends_the_shells_openai_key(web
 
 
 @pytest.mark.parametrize(
-    ("reply", "error"), [((429, "application/json", "{}"), openai.RateLimitError), (completion(), ValueError)]
+    ("reply", "error"), [((429, "application/json", '{"input": "x"}'), "refused: Error code: 429 - {'$"), (completion(), "nothing")]
 )
 async def test_a_remote_model_that_refuses_or_says_nothing_is_an_error(web, reply, error):
     web.reply = reply
-    with pytest.raises(error):
+    with pytest.raises((RuntimeError, ValueError), match=error):
         await RemoteLLM(Endpoint(base_url=web.url), "m").call_tools([Message("user", "x")], [], False, Tokens())
 
 
