@@ -1,5 +1,6 @@
 """The antiphon command. Heavy modules are imported by the subcommand that needs them."""
 
+import asyncio
 import getpass
 import shlex
 import sys
@@ -87,9 +88,7 @@ def usage(
 @app.command()
 def erase(call_id: str, config: Config = None, data_dir: DataDir = None) -> None:
     """Delete a call's transcript, traces and recording. Its ledger entry stays."""
-    with (database := _database(config, data_dir)).writing() as connection:
-        contents.erase(connection, call_id, None, _actor())
-    database.scrub()
+    asyncio.run(contents.erase(_database(config, data_dir), call_id, None, _actor()))
 
 
 @app.command("audit")

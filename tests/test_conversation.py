@@ -7,6 +7,7 @@ import pytest
 
 from antiphon import Uninterruptible
 from antiphon.conversation import events
+from antiphon.conversation.history import Message
 from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.call.reply import APOLOGY
@@ -315,3 +316,13 @@ async def test_the_prompt_stays_short_on_a_long_call_and_old_facts_come_back(cal
 
     assert max(sum(len(message.text) for message in prompt[1:]) for prompt in call.llm.prompts) < 800
     assert "Jay" not in str(call.llm.prompts[-2]) and "Jay" in call.llm.prompts[-1][-1].text
+
+
+async def test_a_short_answer_is_kept_with_its_question_and_the_callers_name_stays_in_the_prompt(call):
+    past = [("assistant", "What is your name?"), ("user", "Ada."), ("assistant", "Which branch?"), ("user", "Leeds.")]
+    past += [("user", f"Please remember thing number {number}.") for number in range(60)]
+    call.start(Options(history=[Message(*message) for message in past]), talker={"history_tokens": 200})
+    await call.says("Which branch did I say?", then_s=3)
+
+    system, *_, last = call.llm.prompts[-1]
+    assert "Ada" in system.text and "Leeds" not in system.text and "Leeds" in last.text

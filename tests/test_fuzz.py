@@ -100,7 +100,7 @@ async def dialect_for(door, exchange):
 
 async def play(door, script):
     exchange, sent = Exchange(Settings(), {"default": Agent()}, None), []
-    exchange.keeper.open = lambda account, setup: asyncio.sleep(0)  # nothing is stored
+    exchange.keeper.open = lambda *_: asyncio.sleep(0)  # nothing is stored
     exchange.models = fakes.fake_models()
     exchange.models.talker.calls = {"Friday": [("find_table", {"day": "Friday"})]}
     dialect = await dialect_for(door, exchange)

@@ -14,6 +14,7 @@ from openai import AsyncOpenAI
 from antiphon import Agent
 from antiphon.conversation import events
 from antiphon.server.books import keeper
+from antiphon.server.store import contents
 from bench.doors import GEMINI
 from tests import test_gemini, test_live
 from tests.clients import LIVE, connected, history, session_of
@@ -133,7 +134,6 @@ async def test_a_held_call_ends_in_time_or_gives_way_and_one_that_was_hung_up_st
         await eventually(lambda: not server.exchange.keeper.accounts)
         async with resuming(server, handle):
             await http.post(f"{server.url}{LIVE}/{session_of(server).call.id}/hangup")
-        await eventually(lambda: not server.exchange.keeper.accounts)
 
         async with connected(server, GEMINI) as client:
             assert (
@@ -170,6 +170,8 @@ async def test_openais_sdk_forks_a_stored_session_after_a_restart_and_downloads_
             await fork.session.start(session={})
             assert (await fork.recv()).session.instructions == "Be kind."
             assert history(server) == [("user", "Hello Ada."), ("assistant", "Here is my answer.")]
+            original = await server.database.read(contents.record_of, client.session["id"], None)
+            assert original["continued_by"] == [session_of(server).call.id]
         recording = await openai.live.sessions.download_recording(client.session["id"])
         async with as_holder(server, new_key(tmp_path, "default", "admin")) as http:
             for path in (f"{LIVE}/{{}}/content", "/v1/calls/{}/recording"):
@@ -180,8 +182,9 @@ async def test_openais_sdk_forks_a_stored_session_after_a_restart_and_downloads_
     assert (len(caller) / rate, len(agent) / rate) == pytest.approx((0.48, 1.2), abs=0.05) and caller[0] < agent[0]
 
 
-async def test_deleting_a_calls_content_even_as_it_goes_on_leaves_only_its_ledger_entry(store, tmp_path):
+async def test_deleting_a_calls_content_even_as_it_goes_on_leaves_only_its_ledger_entry(store, tmp_path, monkeypatch):
     key = new_key(tmp_path, scope="admin")
+    monkeypatch.setattr(contents, "AT_ONCE", 5)
     async with serving(tmp_path) as server, as_holder(server, key) as http:
         for by_command in (False, True):
             async with test_live.started(server, key, store=True) as client:
@@ -191,7 +194,7 @@ async def test_deleting_a_calls_content_even_as_it_goes_on_leaves_only_its_ledge
                 record = (await http.get(path)).json()
                 assert record["transcript"][0]["text"] == "Nightjar?" and record["recorded"]
                 assert "waited" in [event["type"] for event in record["events"]]
-                command("erase", client.session["id"]) if by_command else await http.delete(path)
+                await (asyncio.to_thread(command, "erase", client.session["id"]) if by_command else http.delete(path))
                 await test_live.say(client, "Nightjar!")
                 await client.until("antiphon.transcript")
             await eventually(lambda: not server.exchange.keeper.accounts)

@@ -263,7 +263,7 @@ async def test_a_failed_tool_is_a_plain_sentence_and_a_logged_cause(call, caplog
 
     assert call.states("find_table") == ["running", "failed"]
     assert call.replies[-2].endswith(ending) and call.replies[-1] == "Here is my answer."
-    assert "hunter2" not in str(call.log) + str(call.llm.prompts) 
+    assert "hunter2" not in str(call.log) + str(call.llm.prompts)
     assert [record.facts["tool"] for record in caplog.records] == ["find_table"]
     assert type(outcome or TimeoutError()).__name__ in caplog.text
 

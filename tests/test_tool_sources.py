@@ -188,7 +188,12 @@ async def test_a_remote_talker_streams_and_never_sends_the_shells_openai_key(web
 
 
 @pytest.mark.parametrize(
-    ("reply", "error"), [((429, "application/json", '{"input": "x"}'), "refused: Error code: 429 - {'$"), (completion(), "nothing")]
+    ("reply", "error"),
+    [
+        ((429, "application/json", "{}"), "refused.*429"),
+        ((400, "application/json", '{"input": "x"}'), "400[^x]*$"),
+        (completion(), "nothing"),
+    ],
 )
 async def test_a_remote_model_that_refuses_or_says_nothing_is_an_error(web, reply, error):
     web.reply = reply

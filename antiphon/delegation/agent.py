@@ -94,7 +94,7 @@ def request_tool(
     return Tool(ToolSpec("think", description or "", REQUEST_SCHEMA), run, options, True, trigger)
 
 
-def end_call(task: Task) -> None:
+async def end_call(task: Task) -> None:
     """End the call and hang up."""
     task.hang_up()
 

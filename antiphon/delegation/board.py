@@ -102,8 +102,14 @@ class Board:
         return [*results, *(Announcement(updates.failure(one.tool, one.task, uncertain=True)) for one in unfinished)]
 
     def spans(self) -> list[tuple[float, float]]:
-        """When each task ran, on the event loop's clock."""
-        return [(entry.task._started, entry.task._started + entry.task.elapsed_s) for entry in self.entries]
+        """When each task ran here, on the event loop's clock. Waiting for a client that has gone occupies nothing."""
+        tasks = [entry.task for entry in self.entries if entry.tool.run]
+        return [(task._started, task._started + task.elapsed_s) for task in tasks]
+
+    def time_out(self, entry: Entry) -> None:
+        if entry.running and entry.runner:
+            self._fail(entry, TimeoutError())
+            entry.runner.cancel()
 
     def twins(self, tool: Tool, arguments: dict[str, Any]) -> list[Entry]:
         return [entry for entry in self.entries if entry.tool.name == tool.name and entry.task.arguments == arguments]

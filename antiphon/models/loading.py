@@ -74,14 +74,16 @@ def _load(settings: Settings, processor: Processor) -> Models:
             return RemoteLLM(endpoint, model)
         return EmbeddedLLM(folders[role], processor, settings.talker.cache_tokens)
 
-    voices = {name: piper.Piper(folders[name], processor, THREADS) for name in settings.tts.voices}
-    if mute := [code for code in settings.asr.languages if code not in {voice.language for voice in voices.values()}]:
-        raise SetupError(
-            f"asr.languages allows {', '.join(mute)}, but no voice in tts.voices speaks it. "
-            "Add a Piper voice for each language, such as de_DE-thorsten-medium for de."
-        )
     with ThreadPoolExecutor(1) as pool:  # much of loading uses only one core
         loading = pool.submit(llm, "talker", settings.talker, settings.talker.model)
+        voices = {name: piper.Piper(folders[name], processor, THREADS) for name in settings.tts.voices}
+        if mute := [
+            code for code in settings.asr.languages if code not in {voice.language for voice in voices.values()}
+        ]:
+            raise SetupError(
+                f"asr.languages allows {', '.join(mute)}, but no voice in tts.voices speaks it. "
+                "Add a Piper voice for each language, such as de_DE-thorsten-medium for de."
+            )
         engine: Engine = (
             OpenVinoEngine(folders["asr"])
             if settings.asr.engine == "openvino"

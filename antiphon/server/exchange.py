@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,14 +44,17 @@ class Exchange:
     async def open_with(self, models: Models) -> None:
         """Cache the agents' prompts, so that the first turn is as quick as any other, then take calls."""
         due_in(0)
-        for agent in reversed(list(self.agents.values())):
-            session = Session(Call("warm-up"), models, self.settings, agent, Options())
+        sessions = [Session(Call("warm-up"), models, self.settings, agent, Options()) for agent in self.agents.values()]
+        for session in reversed(sessions):
             await session.memory.tidy()
-            await session.desk.warm_router()
         due_in(math.inf)
         self.models = models
+        for session in sessions:  # few turns need this, and it is done before a caller has said their first
+            self.spawn(session.desk.warm_router())
 
-    async def admit(self, tenant: str, agent: str | None, options: Options, setup: Row | None = None) -> Slot:
+    async def admit(
+        self, tenant: str, agent: str | None, options: Options, setup: Row | None = None, parent: str | None = None
+    ) -> Slot:
         """A name that is none of the tenant's agents gets its first. With a `setup`, the call can be forked."""
         allowed, store = self.settings.agents_of(tenant), self.settings.store
         if setup is not None and not store.keep_days:
@@ -60,21 +63,28 @@ class Exchange:
         records_audio = store.record_audio == "always" or (store.record_audio == "on_request" and setup is not None)
         try:
             slot = self._seat(call, options, records_audio)
-            await self.keeper.open(slot.account, setup)
+            await self.keeper.open(slot.account, setup, parent)
         except BaseException as error:
             if isinstance(error, ClientError):
                 self.on_refusal(error)
             if call.id in self.slots:
                 self.slots[call.id].session.close("connection_lost")
             raise
+        for slots, most, _ in self._quotas(tenant):
+            for idle in [one for one in slots if one.gives_way][: max(0, len(slots) - most)]:
+                idle.give_up()
         return slot
 
     async def resume(self, tenant: str, handle: str, options: Options) -> Slot:
         """The call itself while this server holds it, and after that a new one with its history."""
+        if any(account.retired and account.handle == handle for account in self.keeper.accounts.values()):
+            raise contents.unknown_handle()  # the store has yet to hear of it
         if not (slot := self._holding(tenant, handle)):
             past = await self.database.read(contents.resumable, handle, tenant)
             if not (slot := self._holding(tenant, handle)):
-                slot = await self.admit(tenant, past.agent, replace(options, history=past.history), past.setup)
+                slot = await self.admit(
+                    tenant, past.agent, replace(options, history=past.history), past.setup, past.call_id
+                )
                 if twin := self._holding(tenant, handle):
                     slot.session.close("connection_lost")
                     return twin
@@ -90,11 +100,12 @@ class Exchange:
             raise ClientError("session_not_found", "There is no such call in progress.", 404)
         return slot
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Work that outlives its request, and that shutdown waits for."""
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
+        return task
 
     async def close(self) -> None:
         self.models = None
@@ -113,18 +124,24 @@ class Exchange:
         slots = (slot for slot in self.slots.values() if slot.session.call.tenant == tenant)
         return next((slot for slot in slots if slot.account.handle == handle), None)
 
+    def _quotas(self, tenant: str) -> Iterator[tuple[list[Slot], int, ClientError]]:
+        if (most := self.settings.tenant(tenant).max_calls) is not None:
+            own = [slot for slot in self.slots.values() if slot.session.call.tenant == tenant]
+            yield own, most, ClientError("too_many_calls", f"This tenant is at its limit of {most} calls.", 429)
+        most = self.settings.max_calls
+        yield (
+            list(self.slots.values()),
+            most,
+            ClientError("server_full", f"The server is at its limit of {most} calls.", 503),
+        )
+
     def _seat(self, call: Call, options: Options, records_audio: bool) -> Slot:
         settings = self.settings
         if not self.models:
             raise ClientError("not_ready", "The server is starting or stopping. Try again shortly.", 503)
-        own, most = (
-            [slot for slot in self.slots.values() if slot.session.call.tenant == call.tenant],
-            settings.tenant(call.tenant).max_calls,
-        )
-        if most is not None and not _make_room(own, most):
-            raise ClientError("too_many_calls", f"This tenant is at its limit of {most} calls.", 429)
-        if not _make_room(list(self.slots.values()), settings.max_calls):
-            raise ClientError("server_full", f"The server is at its limit of {settings.max_calls} calls.", 503)
+        for slots, most, refusal in self._quotas(call.tenant):
+            if sum(not slot.gives_way for slot in slots) >= most:
+                raise refusal
         session = Session(call, self.models, settings, self.agents[call.agent], options)
         tab = Tab(call.id, call.tenant, call.agent, now_ms(), settings.billing.rate(call.tenant, call.agent))
         journal = Journal(session, records_audio) if settings.store.keep_days else None
@@ -147,12 +164,3 @@ class Exchange:
         if (tab := slot.meter.tab).spans:
             facts = {"call": tab.id, "tenant": tab.tenant, "agent": tab.agent, "occupied_ms": tab.occupied_ms}
             log.info("Call ended", extra={"facts": facts | {"reason": reason}})
-
-
-def _make_room(slots: list[Slot], most: int) -> bool:
-    """A call that only waits for its client, with no task running, gives way. It can be resumed from the store."""
-    idle = [slot for slot in slots if slot.held and not slot.session.desk.board.running]
-    if len(slots) >= most and idle:
-        idle[0].session.close("connection_lost")
-        return True
-    return len(slots) < most

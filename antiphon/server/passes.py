@@ -1,7 +1,9 @@
 """Short-lived keys for browsers and phones. Each opens one protocol, and lives only in this process."""
 
+import contextlib
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -24,10 +26,17 @@ class Pass:
     uses_left: float = inf
     handles: set[str] = field(default_factory=set)  # of its own calls, which it may resume without using it up
 
-    def use(self) -> None:
+    @contextlib.contextmanager
+    def used(self) -> Iterator[None]:
+        """A call that is refused does not count."""
         if not self.uses_left or self.starts_by <= time.monotonic():
             raise _unusable()
         self.uses_left -= 1
+        try:
+            yield
+        except ClientError:
+            self.uses_left += 1
+            raise
 
     @property
     def in_force(self) -> bool:

@@ -71,7 +71,7 @@ class Server(uvicorn.Server):
         """Health checks are answered while the models load."""
         serving = asyncio.create_task(self.serve([self._listener]))
         exchange, settings = self.exchange, self.exchange.settings
-        chores = [exchange.keeper.run, exchange.keeper.sweep]
+        chores = [exchange.keeper.keep_time, exchange.keeper.keep_content, exchange.keeper.sweep]
         chores += [partial(webhooks.deliver, self.database, hook) for hook in settings.webhooks]
         running = [asyncio.create_task(_kept_going(chore)) for chore in chores]
         try:

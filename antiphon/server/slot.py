@@ -29,6 +29,7 @@ class Slot:
         self._hurry, self._settings = hurry, session.settings
         self._loop = asyncio.get_running_loop()
         self._dropped_at = 0.0
+        self._dropped_for: CloseReason = "connection_lost"
         session.listeners.append(self._tell)
 
     @property
@@ -39,6 +40,11 @@ class Slot:
     def held(self) -> bool:
         """Waiting for its client to come back."""
         return not self.door and self.meter.began is not None
+
+    @property
+    def gives_way(self) -> bool:
+        """To a new call that needs its place."""
+        return self.held and not any(entry.tool.run for entry in self.session.desk.board.running)
 
     def make_resumable(self) -> str:
         self.account.handle = self.account.handle or new_id("handle")
@@ -70,9 +76,14 @@ class Slot:
         if door is not self.door or self.session.closed:
             return
         if self.account.handle and self.meter.began is not None:
+            self._dropped_for = reason
             self._part()
         else:
             self.session.close(reason)
+
+    def give_up(self) -> None:
+        """Stop holding it. Its client can still resume it from the store."""
+        self.session.close(self._dropped_for)
 
     def door_as(self, kind: type[T]) -> T:
         if not isinstance(self.door, kind):
@@ -96,7 +107,7 @@ class Slot:
         if self.door and self.meter.connected and self.meter.silent_s >= self._settings.peer_timeout_s:
             self.drop(self.door, "connection_lost")
         elif not self.door and self._loop.time() - self._dropped_at >= self._settings.resume_within_s:
-            self.session.close("connection_lost")
+            self.give_up()
         else:
             self.account.limits.check(self.meter.connected)
 
@@ -105,8 +116,7 @@ class Slot:
             return
         if isinstance(event, Closed):
             self.meter.disconnect(just_now=event.reason in ("close_requested", "expired"))
-            if event.reason == "close_requested" or event.why in self.account.limits.ends:
-                self.account.handle = None  # it was meant to end
+            self.account.retired = event.reason == "close_requested" or event.why in self.account.limits.ends
             self.ended.set()
             if self.door:
                 self.door.gone.set()

@@ -31,6 +31,7 @@ CREATE TABLE public.contents (
     tenant text NOT NULL,
     agent text NOT NULL,
     handle text,
+    parent text,
     written_ms bigint NOT NULL,
     setup json
 );
@@ -74,15 +75,15 @@ CREATE TABLE public.totals (
     micros bigint NOT NULL
 );
 INSERT INTO public.alembic_version VALUES ('0001');
-INSERT INTO public.changes VALUES ('change_00c0c1ccb157f4be7808a217', 'test', 'key.created', 'acme', 'key_78acf8ef53d0 (read)', 1799178166266);
+INSERT INTO public.changes VALUES ('change_363acedd186e549afb99c723', 'test', 'key.created', 'acme', 'key_299fe7262d4a (read)', 1799181202318);
 INSERT INTO public.charges VALUES ('ended', 'acme', 'default', '0.60', 'USD', 0, 1801439980000, 20000, 20000, 200000, '2027-01-31');
 INSERT INTO public.charges VALUES ('ended', 'acme', 'default', '0.60', 'USD', 1, 1801439980000, 50000, 50000, 500000, '2027-02-01');
-INSERT INTO public.contents VALUES ('ended', 'acme', 'default', 'c2a116aa910d147bd5bdacc2f1cc4430148955f450654ed756e9c93de1b1e1d2', 1799178166256, '{"model": "any", "store": true}');
+INSERT INTO public.contents VALUES ('ended', 'acme', 'default', 'c2a116aa910d147bd5bdacc2f1cc4430148955f450654ed756e9c93de1b1e1d2', NULL, 1799181202314, '{"model": "any", "store": true}');
 INSERT INTO public.entries VALUES ('ended', 1, 5, 'message', '{"id": "m", "role": "user", "text": "Gr\u00fc\u00df dich.", "interrupted": false}', NULL);
 INSERT INTO public.entries VALUES ('ended', 2, 5, 'audio', '{"channel": 0, "start": 0, "samples": 1}', '\x78016364000000040002');
-INSERT INTO public.keys VALUES ('key_78acf8ef53d0', '2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b', 'acme', 'read', 1799178166263, NULL);
+INSERT INTO public.keys VALUES ('key_299fe7262d4a', '2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b', 'acme', 'read', 1799181202317, NULL);
 INSERT INTO public.open_calls VALUES ('open', 'acme', 0, '{"id": "open", "tenant": "acme", "agent": "default", "started_ms": 1801440009000, "rate": {"price_per_minute": "0.60", "currency": "USD", "increment_s": 0.001, "minimum_s": 0.0}, "spans": [[0, 2000]]}');
-INSERT INTO public.outbox VALUES ('evt_657b8957e0c34d2dd570d9e5', '572c596e643f4eb1887fe3d4502c10afa212048a123c906162a8c229934696ad', '{"id":"evt_657b8957e0c34d2dd570d9e5","type":"call.ended","created_at":1799178166,"data":{"id":"ended","tenant":"acme","agent":"default","started_ms":1801439980000,"reason":"remote_hangup","occupied_ms":70000,"billed_ms":70000,"amount":"0.700000","currency":"USD"}}', 0, 1799178166270);
+INSERT INTO public.outbox VALUES ('evt_657b8957e0c34d2dd570d9e5', '572c596e643f4eb1887fe3d4502c10afa212048a123c906162a8c229934696ad', '{"id":"evt_657b8957e0c34d2dd570d9e5","type":"call.ended","created_at":1799181202,"data":{"id":"ended","tenant":"acme","agent":"default","started_ms":1801439980000,"reason":"remote_hangup","occupied_ms":70000,"billed_ms":70000,"amount":"0.700000","currency":"USD"}}', 0, 1799181202321);
 INSERT INTO public.totals VALUES ('2027-01-31', 'acme', 'default', 'USD', 1, 20000, 20000, 200000);
 INSERT INTO public.totals VALUES ('2027-02-01', 'acme', 'default', 'USD', 0, 50000, 50000, 500000);
 ALTER TABLE ONLY public.alembic_version
@@ -108,6 +109,7 @@ CREATE INDEX ix_charges_day ON public.charges USING btree (day);
 CREATE INDEX ix_charges_started_ms ON public.charges USING btree (started_ms);
 CREATE INDEX ix_charges_tenant ON public.charges USING btree (tenant, started_ms);
 CREATE INDEX ix_contents_handle ON public.contents USING btree (handle);
+CREATE INDEX ix_contents_parent ON public.contents USING btree (parent);
 CREATE INDEX ix_contents_written_ms ON public.contents USING btree (written_ms);
 CREATE UNIQUE INDEX ix_keys_digest ON public.keys USING btree (digest);
 CREATE INDEX ix_outbox_due_ms ON public.outbox USING btree (due_ms);

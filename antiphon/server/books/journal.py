@@ -1,5 +1,6 @@
 """Gathers what is to be kept of one call, until it has been written."""
 
+import json
 import logging
 from dataclasses import asdict
 from functools import partial
@@ -86,5 +87,6 @@ class Journal:
 
     def _add(self, kind: str, data: Row, audio: bytes | None = None) -> None:
         self._count += 1
+        data = json.loads(json.dumps(data), parse_constant=str)  # a model can write NaN, which PostgreSQL refuses
         entry = {"number": self._count, "at_ms": self._session.now_ms(), "kind": kind, "data": data, "audio": audio}
         self._unwritten.append(entry)

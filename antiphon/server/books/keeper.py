@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -30,9 +30,11 @@ class Account:
     journal: Journal | None
     limits: Limits
     handle: str | None = None  # what its client can resume it with
+    retired: bool = False  # it was meant to end, so its handle is void
     ended: str | None = None  # how, once nothing of it runs any more
     announced: bool = False
-    written_handle: str | None = None
+    settled: bool = False
+    written_retired: bool | None = None  # as the store has its handle
 
 
 @dataclass(frozen=True)
@@ -46,26 +48,24 @@ class Keeper:
     def __init__(self, database: Database, settings: Settings) -> None:
         self.accounts: dict[str, Account] = {}
         self._database, self._settings = database, settings
-        self._hurry = asyncio.Event()
+        self._time_due, self._content_due = asyncio.Event(), asyncio.Event()
 
-    async def open(self, account: Account, setup: Row | None) -> None:
+    async def open(self, account: Account, setup: Row | None, parent: str | None) -> None:
         """Raises if the call cannot be recorded, or paid for."""
         tab = account.meter.tab
         self.accounts[tab.id] = account
-        await self._database.write(self._open, tab, setup)
+        await self._database.write(self._open, tab, setup, parent)
 
     def hurry(self) -> None:
-        self._hurry.set()
+        self._time_due.set()
+        self._content_due.set()
 
-    async def run(self) -> None:
-        while True:
-            self._hurry.clear()
-            with contextlib.suppress(StoreDown):
-                if self.accounts:
-                    await self._write()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT_S):
-                    await self._hurry.wait()
+    async def keep_time(self) -> None:
+        await _repeated(self._write_time, self._time_due)
+
+    async def keep_content(self) -> None:
+        """Apart from the time, so that it never holds up a bill."""
+        await _repeated(self._write_content, self._content_due)
 
     async def sweep(self) -> None:
         """Settles the calls of dead servers, and deletes content that is past its time."""
@@ -76,9 +76,7 @@ class Keeper:
                 for call_id, beat in before.items() & seen.items():
                     if call_id not in self.accounts:
                         await database.write(self._recover, call_id, beat)
-                while expired := await database.read(contents.expired, self._settings.store.keep_days):
-                    await database.write(contents.remove, expired)
-                    await asyncio.sleep(HEARTBEAT_S / 5)
+                await contents.expire(database, self._settings.store.keep_days)
             except StoreDown:
                 seen = {}  # nobody else could write either
             await asyncio.sleep(SWEEP_S)
@@ -89,28 +87,38 @@ class Keeper:
             async with asyncio.timeout(LAST_TRY_S):
                 while self.accounts:
                     await asyncio.sleep(0.02)
-        for tab in (account.meter.tab for account in self.accounts.values()):
+        for tab in (account.meter.tab for account in self.accounts.values() if not account.settled):
             log.error("Call %s of %s ran %d ms, which could not be written", tab.id, tab.tenant, tab.occupied_ms)
 
-    async def _write(self) -> None:
-        accounts, snapshots = list(self.accounts.values()), []
+    async def _write_time(self) -> None:
+        accounts, snapshots = [account for account in self.accounts.values() if not account.settled], []
         for account in accounts:
             tab = account.meter.tab
             snapshots.append(_Snapshot(tab, bool(tab.spans) and not account.announced, account.ended))
-        self._allot(await self._database.write(self._beat, snapshots))
+        if snapshots:
+            self._allot(await self._database.write(self._beat, snapshots))
         for account, snapshot in zip(accounts, snapshots, strict=True):
             account.announced |= snapshot.starts
-        # Content has transactions of its own, so that it can never hold up a bill.
-        for account, snapshot in zip(accounts, snapshots, strict=True):
-            with contextlib.suppress(StoreDown):
-                if account.journal and snapshot.tab.spans:
-                    entries, handle = account.journal.unwritten(), account.handle
-                    if entries or handle != account.written_handle:
-                        await self._database.write(contents.append, snapshot.tab.id, handle, entries)
-                        account.journal.written(entries)
-                        account.written_handle = handle
-                if snapshot.ended:
-                    del self.accounts[snapshot.tab.id]
+            if snapshot.ended:
+                account.settled = True
+                self._content_due.set()
+
+    async def _write_content(self) -> None:
+        for call_id, account in list(self.accounts.items()):
+            settled = account.settled
+            if account.journal and account.meter.began is not None:
+                if account.handle and account.retired is not account.written_retired:
+                    retired = account.retired
+                    await self._database.write(contents.set_handle, call_id, account.handle, retired)
+                    account.written_retired = retired
+                entries = account.journal.unwritten()
+                for start in range(0, len(entries), contents.AT_ONCE):
+                    await self._database.write(
+                        contents.append, call_id, some := entries[start : start + contents.AT_ONCE]
+                    )
+                    account.journal.written(some)
+            if settled:
+                del self.accounts[call_id]
 
     def _allot(self, left: dict[str, int]) -> None:
         now = asyncio.get_running_loop().time()
@@ -119,13 +127,13 @@ class Keeper:
             for account, seconds in zip(live, affordable_s([one.meter.tab for one in live], micros_left), strict=True):
                 account.limits.ends["spend_limit"] = now + seconds
 
-    def _open(self, connection: Connection, tab: Tab, setup: Row | None) -> None:
+    def _open(self, connection: Connection, tab: Tab, setup: Row | None, parent: str | None) -> None:
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
         ledger.beat(connection, [tab])
         if self._settings.store.keep_days:
-            contents.begin(connection, tab.id, tab.tenant, tab.agent, setup)
+            contents.begin(connection, tab, setup, parent)
 
     def _beat(self, connection: Connection, snapshots: Sequence[_Snapshot]) -> dict[str, int]:
         going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]
@@ -138,7 +146,7 @@ class Keeper:
                 if snapshot.tab.spans:
                     self._settle(connection, snapshot.tab, snapshot.ended)
                 else:  # it never connected
-                    contents.remove(connection, [snapshot.tab.id])
+                    contents.remove_some(connection, snapshot.tab.id)
         return self._left(connection, going)
 
     def _recover(self, connection: Connection, call_id: str, beat: int) -> None:
@@ -158,3 +166,13 @@ class Keeper:
             for tenant, currency in {tab.tenant: tab.rate.currency for tab in tabs}.items()
             if (limit := self._settings.tenant(tenant).monthly_spend) is not None
         }
+
+
+async def _repeated(write: Callable[[], Awaitable[None]], due: asyncio.Event) -> None:
+    while True:
+        due.clear()
+        with contextlib.suppress(StoreDown):
+            await write()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HEARTBEAT_S):
+                await due.wait()

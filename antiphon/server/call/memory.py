@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from antiphon.conversation.cues import last_sentence
 from antiphon.conversation.history import Message, dialogue
 from antiphon.delegation import intents
 from antiphon.models.protocols import LLM, Embedder, Vectors
@@ -21,8 +22,11 @@ RELEVANT, RELEVANT_TO_ANYONE, MOST_RECALLED = 0.3, 0.62, 2
 _PERSONAL = re.compile(r"(?i)\b(?:my|our|I|we|us|your?|earlier|before|again|remind|was the|were the)\b")
 _SAID = "The caller said: "
 MOST_PINNED = 3
+SHORT_ANSWER = 5  # words, which mean little without their question
 # What the caller says of themselves, or asks to have remembered, may matter without being asked for.
-_WORTH_PINNING = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|remember|don't forget)\b")
+_NAME = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|your name)\b")
+_WORTH_PINNING = re.compile(rf"{_NAME.pattern}|\b(?:remember|don't forget)\b")
+_PASSING = ("Earlier in", "Still ", "Tell the", "Now answer")  # notes
 _TELLS = re.compile(r"(?i)\b(?:remember|note|know) that\b|\d{3}")  # though it is put as a question
 
 
@@ -57,10 +61,12 @@ class Memory:
         self.messages.insert(index, message)
 
     def remove(self, message: Message) -> None:
-        if message in self.messages:
-            self._start -= self.messages.index(message) < self._start
-            self.messages.remove(message)
-        for line in _facts(message):
+        if message not in self.messages:
+            return
+        lines = self._facts(index := self.messages.index(message))
+        self._start -= index < self._start
+        del self.messages[index]
+        for line in lines:
             self._archive.pop(line, None)
             self._pinned = [pinned for pinned in self._pinned if pinned != line]
 
@@ -93,14 +99,30 @@ class Memory:
         """Where a shorter prompt would start, and what it would keep from before."""
         start = self._fitting(self._budget * KEPT_SHARE)
         worth = [line for line in self._lines_before(start) if line.startswith(_SAID) and _WORTH_PINNING.search(line)]
-        return start, list(dict.fromkeys([*self._pinned, *worth]))[-MOST_PINNED:]
+        lines = list(dict.fromkeys([*self._pinned, *worth]))
+        return start, list(dict.fromkeys([*list(filter(_NAME.search, lines))[-1:], *lines[-MOST_PINNED:]]))
 
     def _move_on(self, start: int, pinned: list[str]) -> None:
         self._archive |= {line: self._archive.get(line) for line in self._lines_before(start)}
         self._start, self._pinned = start, pinned
 
     def _lines_before(self, start: int) -> list[str]:
-        return [line for message in self.messages[self._start : start] for line in _facts(message)]
+        return [line for index in range(self._start, start) for line in self._facts(index)]
+
+    def _facts(self, index: int) -> list[str]:
+        """What the caller stated and what tasks found. The talker's own words are not evidence."""
+        message = self.messages[index]
+        if message.role == "note":
+            return [] if message.text.startswith(_PASSING) or not message.text else [message.text[:400]]
+        if message.role != "user":
+            return []
+        stated = [
+            one for one in intents.sentences(message.text) if _TELLS.search(one) or not intents.asks(one.rstrip("?"))
+        ]
+        before = [one.text for one in self.messages[max(0, index - 3) : index] if one.role == "assistant"]
+        if before and before[-1].endswith("?") and stated and 0 < len(message.text.split()) <= SHORT_ANSWER:
+            return [f"{_SAID}{_quoted(message.text)}, when asked {_quoted(last_sentence(before[-1]))}"]
+        return [_SAID + _quoted(one) for one in stated if len(one.split()) > 2 or _TELLS.search(one)]
 
     async def _file(self) -> None:
         for line in [line for line, vector in self._archive.items() if vector is None]:
@@ -124,15 +146,5 @@ class Memory:
         return start
 
 
-def _facts(message: Message) -> list[str]:
-    """What the caller stated and what tasks found. The talker's own words are not evidence."""
-    if message.role == "note":
-        return (
-            [] if message.text.startswith(("Earlier in", "Still ", "Tell the", "Now answer")) else [message.text[:400]]
-        )
-    stated = [one for one in intents.sentences(message.text) if _TELLS.search(one) or not intents.asks(one.rstrip("?"))]
-    return [
-        _SAID + json.dumps(sentence[:300], ensure_ascii=False)
-        for sentence in stated
-        if message.role == "user" and len(sentence.split()) > 2
-    ]
+def _quoted(text: str) -> str:
+    return json.dumps(text[:300], ensure_ascii=False)

@@ -36,6 +36,7 @@ from antiphon.settings import Settings
 
 MOST_ADDED = 5000  # messages from the client in one call
 MOST_WAITING = 32  # things to say
+DOUBTFUL_S = 30  # for a client to answer a request that it may not have got
 MOST_JOINED = 3  # earlier messages that count as part of one request
 log = logging.getLogger(__name__)
 
@@ -134,6 +135,10 @@ class Session:
         if self._clock:
             self._clock.cancel()
         self._missed = []
+        # These may never have reached the client. Asking again could run them twice.
+        for entry in self.desk.board.running:
+            if not entry.tool.run and entry.task.elapsed_s < unheard_s:
+                self._loop.call_later(DOUBTFUL_S, self.desk.board.time_out, entry)
         self.drop_turn()
         self._speaker.take_back(unheard_s)
         self._nods.stop()

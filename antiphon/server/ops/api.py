@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 from typing import IO, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -18,6 +19,7 @@ from antiphon.server.exchange import Exchange
 from antiphon.server.ops.metrics import Metrics
 from antiphon.server.slot import Slot
 from antiphon.server.store import audit, contents, keys, reports
+from antiphon.server.store.database import StoreDown
 from antiphon.server.store.ledger import Row
 from antiphon.settings import Name
 
@@ -39,6 +41,12 @@ class Calls(Page):
 
 def routes(exchange: Exchange, access: Access) -> APIRouter:
     router, database, metrics = APIRouter(), exchange.database, Metrics(exchange)
+
+    async def log_when_possible(actor: str, tenant: str, call_id: str) -> None:
+        while True:
+            with contextlib.suppress(StoreDown):
+                return await database.write(audit.record, actor, "call.hung_up", tenant, call_id)
+            await asyncio.sleep(1)
 
     @router.get("/v1/usage")
     async def usage(request: Request) -> Response:
@@ -68,7 +76,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         holder = await access.holder(request, "admin")
         session = exchange.find(call_id, holder.sees).session
         session.close()
-        await database.write(audit.record, holder.id, "call.hung_up", session.call.tenant, call_id)
+        await asyncio.wait([exchange.spawn(log_when_possible(holder.id, session.call.tenant, call_id))], timeout=1)
         return Response(status_code=204)
 
     @router.get("/v1/calls/{call_id}/content")
@@ -82,8 +90,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     @router.delete("/v1/calls/{call_id}/content")
     async def erase(request: Request, call_id: str) -> Response:
         holder = await access.holder(request, "admin")
-        await database.write(contents.erase, call_id, holder.sees, holder.id)
-        await asyncio.to_thread(database.scrub)
+        await contents.erase(database, call_id, holder.sees, holder.id)
         return Response(status_code=204)
 
     @router.get("/v1/keys")

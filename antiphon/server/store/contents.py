@@ -1,5 +1,6 @@
 """What was said and done in each call. Unlike the ledger, this expires and can be deleted."""
 
+import asyncio
 import tempfile
 import wave
 import zlib
@@ -15,11 +16,13 @@ from antiphon.conversation.audio import RATE
 from antiphon.conversation.history import Message
 from antiphon.errors import ClientError
 from antiphon.server.store import audit
-from antiphon.server.store.database import digest, now_ms, upsert
+from antiphon.server.store.database import Database, digest, now_ms, upsert
 from antiphon.server.store.ledger import Row
+from antiphon.server.store.tab import DAY_MS, Tab
 from antiphon.server.store.tables import Content, Entry, OpenCall
 
-EXPIRED_AT_ONCE = 20  # calls, so that no transaction keeps a heartbeat waiting
+AT_ONCE = 200  # entries written or deleted, so that no transaction keeps a heartbeat waiting
+_KEPT = Content.written_ms > 0
 MOST_FRAMES = 2**30 - 16  # that a stereo WAV file can hold: 18 hours
 
 
@@ -27,47 +30,66 @@ MOST_FRAMES = 2**30 - 16  # that a stereo WAV file can hold: 18 hours
 class Past:
     """What a new call needs to carry a stored one on."""
 
+    call_id: str
     agent: str
     setup: Row | None
     history: list[Message]
     untold: list[Announcement]
 
 
-def begin(connection: Connection, call_id: str, tenant: str, agent: str, setup: Row | None) -> None:
-    connection.execute(
-        insert(Content).values(call_id=call_id, tenant=tenant, agent=agent, setup=setup, written_ms=now_ms())
-    )
+def begin(connection: Connection, tab: Tab, setup: Row | None, parent: str | None) -> None:
+    call = {"call_id": tab.id, "tenant": tab.tenant, "agent": tab.agent}
+    connection.execute(insert(Content).values(**call, setup=setup, parent=parent, written_ms=now_ms()))
 
 
-def append(connection: Connection, call_id: str, handle: str | None, entries: Sequence[Row]) -> None:
-    hashed = handle and digest(handle)
-    if hashed:  # a handle leads only to its latest call
-        connection.execute(update(Content).where(Content.handle == hashed).values(handle=None))
-    kept = connection.execute(
-        update(Content).where(Content.call_id == call_id).values(written_ms=now_ms(), handle=hashed)
-    )
-    if kept.rowcount and entries:
-        rows = [
-            entry | {"call_id": call_id, "audio": entry["audio"] and zlib.compress(entry["audio"], 1)}
-            for entry in entries
-        ]
+def set_handle(connection: Connection, call_id: str, handle: str, retired: bool) -> None:
+    """It leads only to its latest call or, once retired, to none."""
+    connection.execute(update(Content).where(Content.handle == digest(handle)).values(handle=None))
+    if not retired:
+        connection.execute(update(Content).where(Content.call_id == call_id, _KEPT).values(handle=digest(handle)))
+
+
+def append(connection: Connection, call_id: str, entries: Sequence[Row]) -> None:
+    if connection.execute(
+        update(Content).where(Content.call_id == call_id, _KEPT).values(written_ms=now_ms())
+    ).rowcount:
+        rows = [one | {"call_id": call_id, "audio": one["audio"] and zlib.compress(one["audio"], 1)} for one in entries]
         connection.execute(upsert(connection, Entry).on_conflict_do_nothing(), rows)
 
 
-def erase(connection: Connection, call_id: str, tenant: str | None, actor: str) -> None:
-    audit.record(connection, actor, "content.deleted", _content(connection, call_id, tenant).tenant, call_id)
-    remove(connection, [call_id])
+async def erase(database: Database, call_id: str, tenant: str | None, actor: str) -> None:
+    def forget(connection: Connection) -> None:
+        audit.record(connection, actor, "content.deleted", _content(connection, call_id, tenant).tenant, call_id)
+        remove_some(connection, call_id)
+
+    await database.write(forget)
+    await _remove(database, call_id)
+    await database.scrub()
 
 
-def remove(connection: Connection, call_ids: Sequence[str]) -> None:
-    for table in (Content, Entry):
-        connection.execute(delete(table).where(table.call_id.in_(call_ids)))
+async def expire(database: Database, keep_days: float) -> None:
+    """This also finishes any deletion that was cut short."""
+    old = Content.written_ms < now_ms() - round(keep_days * DAY_MS)
+    query = select(Content.call_id).where(old | ~_KEPT, Content.call_id.not_in(select(OpenCall.id))).limit(100)
+    for call_id in await database.read(lambda connection: connection.scalars(query).all()):
+        await _remove(database, call_id)
+    await database.scrub()
 
 
-def expired(connection: Connection, keep_days: float) -> Sequence[str]:
-    query = select(Content.call_id).where(Content.written_ms < now_ms() - round(keep_days * 86_400_000))
-    query = query.where(Content.call_id.not_in(select(OpenCall.id)))
-    return connection.scalars(query.limit(EXPIRED_AT_ONCE)).all()
+def remove_some(connection: Connection, call_id: str) -> bool:
+    """Returns whether more is left. From the first call on, none of it can be read or added to."""
+    this = Content.call_id == call_id
+    connection.execute(update(Content).where(this).values(written_ms=0, handle=None, setup=None))
+    some = select(Entry.number).where(Entry.call_id == call_id).limit(AT_ONCE)
+    more = connection.execute(delete(Entry).where(Entry.call_id == call_id, Entry.number.in_(some))).rowcount == AT_ONCE
+    if not more:
+        connection.execute(delete(Content).where(this))
+    return more
+
+
+async def _remove(database: Database, call_id: str) -> None:
+    while await database.write(remove_some, call_id):
+        await asyncio.sleep(0.02)  # SQLite's lock is not fair
 
 
 def record_of(connection: Connection, call_id: str, tenant: str | None) -> Row:
@@ -78,6 +100,8 @@ def record_of(connection: Connection, call_id: str, tenant: str | None) -> Row:
         "id": call_id,
         "tenant": content.tenant,
         "agent": content.agent,
+        "parent": content.parent,
+        "continued_by": connection.scalars(select(Content.call_id).where(Content.parent == call_id, _KEPT)).all(),
         "recorded": recorded is not None,
         "transcript": _transcript(entries),
         "events": [entry for entry in entries if entry["type"] not in ("message", "untold")],
@@ -97,8 +121,12 @@ def resumable(connection: Connection, handle: str, tenant: str) -> Past:
         select(Content).where(Content.handle == digest(handle), Content.tenant == tenant)
     ).first()
     if not content:
-        raise ClientError("session_not_found", "That resumption handle is unknown or has expired.", 404)
+        raise unknown_handle()
     return _past(connection, content)
+
+
+def unknown_handle() -> ClientError:
+    return ClientError("session_not_found", "That resumption handle is unknown or has expired.", 404)
 
 
 def write_recording(connection: Connection, call_id: str, tenant: str | None, file: IO[bytes]) -> None:
@@ -117,7 +145,9 @@ def write_recording(connection: Connection, call_id: str, tenant: str | None, fi
 
 
 def _content(connection: Connection, call_id: str, tenant: str | None) -> Any:
-    content = call_id.isprintable() and connection.execute(select(Content).where(Content.call_id == call_id)).first()
+    content = (
+        call_id.isprintable() and connection.execute(select(Content).where(Content.call_id == call_id, _KEPT)).first()
+    )
     if not content or tenant not in (None, content.tenant):
         raise ClientError("session_not_found", "Nothing is stored of such a call.", 404)
     return content
@@ -144,4 +174,6 @@ def _past(connection: Connection, content: Any) -> Past:
     entries = _entries(connection, content.call_id)
     untold: list[Row] = next((entry["results"] for entry in reversed(entries) if entry["type"] == "untold"), [])
     history = [Message(**message) for message in _transcript(entries)]
-    return Past(content.agent, content.setup, history, [Announcement(**one, kind="result") for one in untold])
+    return Past(
+        content.call_id, content.agent, content.setup, history, [Announcement(**one, kind="result") for one in untold]
+    )

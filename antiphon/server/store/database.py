@@ -34,6 +34,7 @@ class StoreDown(ClientError):
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._threads = ThreadPoolExecutor(THREADS, "store")
+        self._exports = ThreadPoolExecutor(1, "export")  # however many are asked for, heartbeats go on
         self._problem = ""
         url = settings.store.url
         name = "store.url" if url else str(settings.data_dir / FILE)
@@ -55,8 +56,9 @@ class Database:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
-            if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            # A server that vanishes in the middle of a transaction must not keep its locks.
+            bounded = f"SET LOCAL idle_in_transaction_session_timeout = '{2 * PATIENCE_S}s'"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._is_sqlite else bounded)
             yield connection
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -73,14 +75,22 @@ class Database:
         """A read that may take as long as it needs."""
         return await self._run(self.reading, query, None)
 
-    def scrub(self) -> None:
-        """Leave nothing of what was deleted in SQLite's log."""
-        if self._is_sqlite:
-            with contextlib.suppress(SQLAlchemyError), self.engine.connect() as connection:
+    async def scrub(self) -> None:
+        """Leave nothing of what was deleted in SQLite's log. While a report is being read, this does nothing."""
+
+        def checkpoint(connection: Connection) -> None:
+            try:
+                connection.exec_driver_sql("PRAGMA busy_timeout=100")  # writers wait for as long as this does
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={LOCK_S * 1000}")
+
+        if self._is_sqlite:
+            await self._run(self.engine.connect, checkpoint, PATIENCE_S)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._threads, self._exports):
+            threads.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
 
     @property
@@ -94,7 +104,9 @@ class Database:
 
         try:
             async with asyncio.timeout(timeout_s):
-                return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._threads if timeout_s else self._exports, run
+                )
         except (SQLAlchemyError, TimeoutError) as error:
             if self._problem != (problem := cause(error)):
                 self._problem = problem

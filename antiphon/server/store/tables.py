@@ -66,7 +66,8 @@ class Content(Base):
     call_id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str]
     agent: Mapped[str]
-    written_ms: Mapped[int] = mapped_column(index=True)
+    parent: Mapped[str | None] = mapped_column(index=True)  # the call that it was forked or resumed from
+    written_ms: Mapped[int] = mapped_column(index=True)  # 0 while it is being deleted
     handle: Mapped[str | None] = mapped_column(index=True)  # the digest of what resumes it
     setup: Mapped[dict[str, Any] | None]  # in its protocol's terms, if the client asked for it to be stored
 

@@ -1,3 +1,4 @@
+import contextlib
 import math
 import time
 from datetime import UTC, datetime
@@ -32,12 +33,11 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
                 await setup.options(overrides),
                 setup.session_resumption and setup.session_resumption.handle,
             )
-            if handle not in grant.handles:
-                grant.use()
-            if handle:
-                slot = await exchange.resume(tenant, handle, options)
-            else:
-                slot = await exchange.admit(tenant, setup.model.removeprefix("models/"), options)
+            with contextlib.nullcontext() if handle in grant.handles else grant.used():
+                if handle:
+                    slot = await exchange.resume(tenant, handle, options)
+                else:
+                    slot = await exchange.admit(tenant, setup.model.removeprefix("models/"), options)
             if setup.session_resumption:
                 grant.handles.add(slot.make_resumable())
             return Gemini(slot, setup, overrides, grant.expires - time.monotonic())

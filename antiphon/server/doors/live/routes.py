@@ -31,7 +31,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         past, overrides = await exchange.database.read(contents.stored, call_id, tenant), Overrides(exchange.settings)
         config = given.applied_to(past.setup or {})
         options = replace(await config.options(overrides), history=past.history)
-        return Live(await exchange.admit(tenant, past.agent, options, config.stored), config, overrides, cause)
+        return Live(await exchange.admit(tenant, past.agent, options, config.stored, call_id), config, overrides, cause)
 
     async def over_webrtc(live: Live, transport: shapes.Transport) -> Json:
         answer = await webrtc.answer(exchange, live, transport.sdp)

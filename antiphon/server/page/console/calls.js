@@ -98,15 +98,17 @@ function trace(events) {
 
 export async function call(view, id) {
   const path = `calls/${encodeURIComponent(id)}`;
-  const { tenant, agent, recorded, transcript, events } = await get(`${path}/content`);
+  const { tenant, agent, parent, continued_by, recorded, transcript, events } = await get(`${path}/content`);
   const erase = button("Delete content", async () => {
     if (!confirm("Delete this call's transcript, traces and recording? Its ledger entry stays.")) return;
     await request(`${path}/content`, "DELETE");
     location.hash = "calls";
   });
   const download = Object.assign(button("Download recording", () => save(`${path}/recording`, `${id}.wav`)), { hidden: !recorded });
+  const related = [...(parent ? [["Continues", parent]] : []), ...continued_by.map((other) => ["Continued by", other])];
+  const links = related.map(([how, other]) => element("p", {}, `${how} `, element("a", { href: `#call/${other}` }, other)));
   view.append(
-    panel(`${tenant} · ${agent}`, element("div", { className: "row spread" }, faint(id), download, erase), timeline(events)),
+    panel(`${tenant} · ${agent}`, element("div", { className: "row spread" }, faint(id), download, erase), ...links, timeline(events)),
     panel("Transcript", element("ul", { className: "lines" }, ...lines(transcript))),
     panel("Waits by stage, in milliseconds", waits(events)),
     panel("Tasks", trace(events)),

@@ -32,9 +32,9 @@ def upgrade() -> None:
     _table(
         "contents",
         "call_id",
-        indexed="written_ms handle",
-        optional="handle setup",
-        **dict.fromkeys(("call_id", "tenant", "agent", "handle"), TEXT),
+        indexed="written_ms handle parent",
+        optional="handle parent setup",
+        **dict.fromkeys(("call_id", "tenant", "agent", "handle", "parent"), TEXT),
         written_ms=NUMBER,
         setup=sa.JSON,
     )
