@@ -35,7 +35,7 @@ def _fresh(monkeypatch):
 @pytest.fixture
 async def call(monkeypatch):
     """Fails the test if any task outlives the call."""
-    monkeypatch.setattr(functions, "run_apart", lambda coroutine: coroutine)  # keeps tools on the virtual clock
+    monkeypatch.setattr(functions, "run_apart", asyncio.ensure_future)  # keeps tools on the virtual clock
     scripted = ScriptedCall()
     yield scripted
     await scripted.hang_up()
