@@ -33,11 +33,13 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 STORY = "A small fox lived beside a wide river, and every morning she watched the boats go down to the sea."
 
 
-async def exchange(caller, text):
+async def exchange(server, caller, text):
     """What the agent says to this, to the end."""
     said = await caller.say(spoken(text))
     assert await caller.until(lambda: caller.got("face", said.end), 30), caller.events
     await caller.quiet(0.5)
+    [slot] = server.exchange.slots.values()
+    assert await caller.until(lambda: not slot.session.busy, 30)
     return caller.text("reply", said.end)
 
 
@@ -49,6 +51,7 @@ async def turns_of(server, samples):
             slot.session.ears._ahead_s = 0
             slot.session.hear(samples[at : at + 10 * RATE].astype("f4"))
         await caller.until(lambda: slot.session.ears.position > len(samples) + 2.5 * RATE, 40)
+        assert await caller.until(lambda: not slot.session._hearing.turn, 40)
     return [plain(event["text"]) for event in caller.got("transcript")]
 
 
@@ -195,10 +198,10 @@ async def test_the_restaurant_takes_a_booking_by_voice(tmp_path, models, monkeyp
         over_pcm(server.url) as caller,
     ):
         await caller.until(lambda: caller.got("face"))
-        assert "name" in await exchange(caller, "Please book a table for seven people on Friday.")
-        assert "go ahead" in await exchange(caller, "My name is Robert.")
-        await exchange(caller, "Yes please.")
-        await exchange(caller, "By the way, I am allergic to peanuts.")
+        assert "name" in await exchange(server, caller, "Please book a table for seven people on Friday.")
+        assert "go ahead" in await exchange(server, caller, "My name is Robert.")
+        await exchange(server, caller, "Yes please.")
+        await exchange(server, caller, "By the way, I am allergic to peanuts.")
 
     with sqlite3.connect(tmp_path / "bookings.db") as database:
         assert database.execute("SELECT strftime('%w', day), guests, name FROM bookings").fetchall() == [

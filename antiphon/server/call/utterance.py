@@ -7,13 +7,15 @@ from os.path import commonprefix
 
 import numpy as np
 
-from antiphon.conversation.audio import frames, silence
+from antiphon.conversation.audio import FRAME_S, frames, silence
 from antiphon.models.protocols import ASR, Transcription
 from antiphon.server.call.ears import Frame
 
 LONGEST_PAUSE = frames(0.8)  # kept of any silence
 # Past the longer of these, the start is transcribed for good, so that the cost of a word stays level.
 SHORTEST_SEGMENT, LONGEST_SEGMENT = frames(6), frames(15.5)
+# Whisper can stop at a sentence's end and drop the rest. Speech has 13 to 25 letters for each voiced second.
+FEWEST_LETTERS, DIGIT_LETTERS, CHECKED_FROM = 11, 5, frames(4)
 
 
 class Utterance:
@@ -41,7 +43,7 @@ class Utterance:
             return self.latest
         self._languages = languages or self._languages
         while len(self._frames) > LONGEST_SEGMENT:
-            cut = self._best_cut()
+            cut = _best_cut(self._frames, range(SHORTEST_SEGMENT, LONGEST_SEGMENT - frames(1)))
             head = await self._read(self._frames[:cut])
             self._settled = f"{self._settled} {head.text}".strip()
             self._rest, self._frames = " ".join(self._rest.split()[len(head.text.split()) :]), self._frames[cut:]
@@ -57,13 +59,22 @@ class Utterance:
     async def _read(self, part: Sequence[Frame]) -> Transcription:
         samples = np.concatenate([silence(0), *(frame.samples for frame in part)])
         offset = samples.mean() if len(samples) else 0  # of the whole: taken frame by frame, it costs accuracy
-        return await self._asr.transcribe(samples - offset, self._languages, self._rest)
+        length, voiced = len(part), sum(frame.voiced for frame in part)
+        whole = await self._asr.transcribe(samples - offset, self._languages, self._rest)
+        if voiced < CHECKED_FROM or not 0 < _letters(whole.text) < FEWEST_LETTERS * voiced * FRAME_S:
+            return whole
+        cut = _best_cut(part, range(length // 4, length * 3 // 4))
+        text = " ".join([(await self._read(half)).text for half in (part[:cut], part[cut:length])]).strip()
+        return replace(whole, text=text) if _letters(text) > 1.25 * _letters(whole.text) else whole
 
-    def _best_cut(self) -> int:
-        """The middle of the longest pause or, failing one, the quietest frame."""
-        places = range(SHORTEST_SEGMENT, LONGEST_SEGMENT - frames(1))
-        pauses = [
-            list(run) for voiced, run in itertools.groupby(places, lambda at: self._frames[at].voiced) if not voiced
-        ]
-        longest = max(pauses, key=len, default=[min(places, key=lambda at: self._frames[at].level)])
-        return longest[len(longest) // 2]
+
+def _letters(text: str) -> int:
+    """In bytes, since a character of Chinese takes about as long to say as three of English."""
+    return len(text.encode()) + (DIGIT_LETTERS - 1) * sum(map(str.isdigit, text))
+
+
+def _best_cut(part: Sequence[Frame], places: range) -> int:
+    """The middle of the longest pause or, failing one, the quietest frame."""
+    pauses = [list(run) for voiced, run in itertools.groupby(places, lambda at: part[at].voiced) if not voiced]
+    longest = max(pauses, key=len, default=[min(places, key=lambda at: part[at].level)])
+    return longest[len(longest) // 2]
