@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import logging
 import shlex
 import sys
 from collections.abc import Iterable
@@ -19,7 +20,7 @@ from antiphon.server.ops.logs import start_logging
 from antiphon.server.store import audit, contents, keys, reports
 from antiphon.server.store.database import Database, cause
 from antiphon.server.store.ledger import Row
-from antiphon.settings import DEFAULT, load_settings
+from antiphon.settings import DEFAULT, is_loopback, load_settings
 
 app = typer.Typer(
     help="A self-hosted, full-duplex voice agent server.",
@@ -29,6 +30,8 @@ app = typer.Typer(
 )
 key_commands = typer.Typer(help="Keys for callers and administrators.", no_args_is_help=True)
 app.add_typer(key_commands, name="keys")
+model_commands = typer.Typer(help="Fetch the models, or serve Whisper to other servers.", no_args_is_help=True)
+app.add_typer(model_commands, name="models")
 
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where the ledger and the keys are kept.")]
@@ -51,8 +54,6 @@ def serve(
     settings = load_settings(config, host=host, port=port, data_dir=data_dir, tls_cert=tls_cert, tls_key=tls_key)
     start_logging(settings)
 
-    import uvloop
-
     from antiphon.models.loading import load_models, prepare_models
     from antiphon.server import assistant
     from antiphon.server.agent_file import load_agent
@@ -61,7 +62,60 @@ def serve(
     agents = {DEFAULT: load_agent(agent_file) if agent_file else assistant.agent}
     server = Server(settings, agents | {name: load_agent(file, name) for name, file in settings.agents.items()})
     prepare_models(settings)
-    uvloop.run(server.run_with(lambda: load_models(settings)))
+    server.start(lambda: load_models(settings))
+
+
+@app.command()
+def doctor(config: Config = None, data_dir: DataDir = None) -> None:
+    """Check the processor, GPU, models, ports, store and model servers, and say how to fix what is wrong."""
+    from antiphon.server.doctor import examine
+
+    logging.disable()  # each fault is a finding already
+    failed = False
+    for subject, finding in examine(load_settings(config, data_dir=data_dir)):
+        print(f"{finding.verdict:<5} {subject:<14} {finding.text}")
+        failed |= finding.verdict == "fail"
+    raise typer.Exit(failed)
+
+
+@app.command()
+def migrate(config: Config = None, data_dir: DataDir = None) -> None:
+    """Bring the database up to this version's format, as serving also does."""
+    print(f"The database is at format {Database(load_settings(config, data_dir=data_dir)).format}.")
+
+
+@model_commands.command()
+def pull(
+    folder: Annotated[Path | None, typer.Argument(help="By default, where serving looks.")] = None,
+    config: Config = None,
+) -> None:
+    """Download and convert the configured models. With a copy of the folder, a machine needs no internet."""
+    from antiphon.models.hub import prepare
+    from antiphon.models.loading import asr_recipe, check_models, recipes
+
+    check_models(settings := load_settings(config, models_dir=folder))
+    prepare([*(recipes(settings) | {"asr": asr_recipe(settings.asr)}).values()], settings.models_dir)
+    print(f"The models are in {settings.models_dir}. On another machine, set models_dir to a copy of it.")
+
+
+@model_commands.command("serve")
+def serve_models(
+    config: Config = None,
+    host: Annotated[str, typer.Option(help="Any but loopback requires asr.api_key.")] = "127.0.0.1",
+    port: int = 8001,
+    private_network: Annotated[
+        bool, typer.Option("--private-network", help="Only trusted servers can reach it, so it needs no key.")
+    ] = False,
+) -> None:
+    """Run Whisper for the servers whose asr.base_url points here."""
+    settings = load_settings(config)
+    if not (settings.asr.api_key or is_loopback(host) or private_network):
+        raise SetupError(f"asr.api_key: expected one, to serve on {host}")
+    start_logging(settings)
+
+    from antiphon.server.model_server import serve_whisper
+
+    serve_whisper(settings, host, port)
 
 
 @app.command()

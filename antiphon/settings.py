@@ -1,6 +1,7 @@
 """Every setting. Defaults, then a TOML file, then ANTIPHON_* variables, then flags."""
 
 import base64
+import ipaddress
 import tomllib
 from decimal import Decimal
 from pathlib import Path
@@ -34,31 +35,65 @@ Price = Annotated[Decimal, Field(ge=0, le=1_000_000, max_digits=20)]
 DEFAULT = "default"  # tenant, and agent
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class AsrSettings(Section):
-    model: str = "openai/whisper-base"
-    engine: Literal["openvino", "faster-whisper"] = "openvino"
-    languages: list[str] = Field(default=["en"], min_length=1)
-    vocabulary: list[str] = []
+class Fallback(Section):
+    base_url: HttpUrl
+    api_key: SecretStr | None = None
+    model: str | None = None
 
 
 class Endpoint(Section):
     base_url: HttpUrl | None = None
     api_key: SecretStr | None = None
     timeout_s: Seconds = 20
+    fallback: Fallback | None = None
+
+    @model_validator(mode="after")
+    def _falls_back_from_a_server(self) -> Self:
+        if self.fallback and not self.base_url:
+            raise ValueError("fallback: expected base_url as well")
+        return self
 
 
-class TalkerSettings(Endpoint):
+class AsrSettings(Endpoint):
+    model: str = "openai/whisper-base"
+    engine: Literal["openvino", "faster-whisper"] = "openvino"
+    device: Literal["cpu", "cuda"] = "cpu"
+    batch: int | None = Field(default=None, ge=1, le=256)
+    timeout_s: Seconds = 5
+    languages: list[str] = Field(default=["en"], min_length=1)
+    vocabulary: list[str] = []
+
+    @model_validator(mode="after")
+    def _engine_can(self) -> Self:
+        if self.engine == "openvino" and (self.device == "cuda" or (self.batch or 1) > 1):
+            raise ValueError('engine: expected "faster-whisper" for CUDA or for batches')
+        return self
+
+
+class LlmEndpoint(Endpoint):
+    server: Literal["vllm", "llama.cpp", "other"] = "other"
+    extra_body: dict[str, Any] = {}
+
+
+class TalkerSettings(LlmEndpoint):
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     history_tokens: int = Field(default=600, ge=200)
     reply_tokens: int = Field(default=300, ge=16)
     cache_tokens: int = Field(default=6144, ge=1024)
 
 
-class ReasonerSettings(Endpoint):
+class ReasonerSettings(LlmEndpoint):
     model: str | None = None
     depth: Depth = "medium"
     vision: bool = False
@@ -69,11 +104,20 @@ class ReasonerSettings(Endpoint):
     finish_within_s: Seconds = 30
 
 
+class SpeechServer(Endpoint):
+    base_url: HttpUrl
+    model: str
+    voices: dict[str, str] = Field(min_length=1)  # ours, to the server's
+    timeout_s: Seconds = 3
+
+
 class TtsSettings(Section):
     model: str = "rhasspy/piper-voices"
     voices: list[str] = Field(default=["en_US-ljspeech-medium"], min_length=1)
     speed: float = Field(default=1.0, ge=0.5, le=2)
     pronunciations: dict[str, str] = {}
+    pool: int = Field(default=0, ge=0, le=256)
+    server: SpeechServer | None = None
 
 
 class TurnSettings(Section):
@@ -103,10 +147,30 @@ class IceServer(Section):
     credential: SecretStr | None = None
 
 
+class Relay(Section):
+    urls: list[Annotated[str, Field(pattern=r"^turns?:")]] = Field(min_length=1)
+    secret: SecretStr = Field(min_length=16)
+    ttl_s: int = Field(default=3600, ge=1)
+
+
 class WebRtcSettings(Section):
     ice_servers: list[IceServer] = []
     addresses: list[IPvAnyAddress] = []
+    advertise: list[IPvAnyAddress] = []
+    ports: tuple[int, int] | None = None
+    turn: Relay | None = None
     connect_timeout_s: Seconds = 10
+
+    @model_validator(mode="after")
+    def _ports_are_a_range(self) -> Self:
+        if self.ports and not 0 < self.ports[0] <= self.ports[1] <= 65535:
+            raise ValueError("ports: expected the first and the last, such as [40000, 40099]")
+        return self
+
+
+class ClusterSettings(Section):
+    address: IPvAnyAddress | None = None
+    port: int = Field(default=0, ge=0, le=65000)
 
 
 class Rate(Section):
@@ -210,6 +274,7 @@ class Settings(BaseSettings):
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
     max_calls: int = Field(default=8, ge=1)
+    workers: int = Field(default=1, ge=1, le=256)
     peer_timeout_s: Seconds = 10
     resume_within_s: float = Field(default=60, ge=0)
     shutdown_notice_s: float = Field(default=2, ge=0)
@@ -223,6 +288,7 @@ class Settings(BaseSettings):
     turns: TurnSettings = TurnSettings()
     clients: ClientSettings = ClientSettings()
     webrtc: WebRtcSettings = WebRtcSettings()
+    cluster: ClusterSettings = ClusterSettings()
     billing: BillingSettings = BillingSettings()
     http_tools: list[HttpTool] = []
     mcp_servers: list[McpServer] = []
@@ -240,6 +306,9 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        # A server on loopback needs no key, so it must open nothing wider.
+        if self.cluster.address and not self.cluster.address.is_loopback and is_loopback(self.host):
+            raise ValueError("cluster.address: expected a host other than loopback as well, such as 0.0.0.0")
         if DEFAULT in self.agents:
             raise ValueError(f"agents: '{DEFAULT}' is the agent given to 'antiphon serve', so expected another name")
         named = {

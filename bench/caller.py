@@ -13,7 +13,14 @@ import av
 import httpx2
 import numpy as np
 import websockets
-from aiortc import MediaStreamTrack, RTCConfiguration, RTCDataChannel, RTCPeerConnection, RTCSessionDescription
+from aiortc import (
+    MediaStreamTrack,
+    RTCConfiguration,
+    RTCDataChannel,
+    RTCIceServer,
+    RTCPeerConnection,
+    RTCSessionDescription,
+)
 
 from antiphon.conversation.audio import RATE, Samples, from_pcm16, silence, to_pcm16
 from bench.recordings import Clip
@@ -111,9 +118,9 @@ async def running(*work: Awaitable[None]) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def over_pcm(url: str, caller: Caller | None = None) -> AsyncIterator[Caller]:
+async def over_pcm(url: str, caller: Caller | None = None, key: str = "none") -> AsyncIterator[Caller]:
     caller = caller or Caller()
-    async with websockets.connect(f"ws{url.removeprefix('http')}/v1/pcm", compression=None, close_timeout=1) as socket:
+    async with websockets.connect(f"ws{url[4:]}/v1/pcm?key={key}", compression=None, close_timeout=1) as socket:
         caller.on_event(str(await socket.recv()))
         assert caller.got("ready"), caller.events
         caller.pick_up()
@@ -148,9 +155,11 @@ class _Microphone(MediaStreamTrack):
 
 
 @contextlib.asynccontextmanager
-async def over_webrtc(url: str, session: dict[str, Any] | None = None) -> AsyncIterator[Caller]:
+async def over_webrtc(url: str, session: dict[str, Any] | None = None, key: str = "none") -> AsyncIterator[Caller]:
     """Through stock aiortc, whose own jitter buffer adds 80 ms to what it hears."""
-    caller, peer = Caller(), RTCPeerConnection(RTCConfiguration([]))
+    client = httpx2.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=10)
+    relays = (await client.get("/v1/ice_servers")).raise_for_status().json()["ice_servers"]
+    caller, peer = Caller(), RTCPeerConnection(RTCConfiguration([RTCIceServer(**relay) for relay in relays]))
     try:
         peer.addTrack(_Microphone(caller))
         channel = peer.createDataChannel("oai-events")
@@ -160,8 +169,7 @@ async def over_webrtc(url: str, session: dict[str, Any] | None = None) -> AsyncI
         await peer.setLocalDescription(await peer.createOffer())
         transport = {"type": "webrtc", "sdp": peer.localDescription.sdp}
         offer = {"session": session or {"model": "antiphon"}, "transport": transport}
-        async with httpx2.AsyncClient() as client:
-            answer = (await client.post(f"{url}/v1/live/sessions", json=offer)).raise_for_status().json()
+        answer = (await client.post("/v1/live/sessions", json=offer)).raise_for_status().json()
         await peer.setRemoteDescription(RTCSessionDescription(answer["transport"]["sdp"], "answer"))
 
         async def listen() -> None:
@@ -175,3 +183,4 @@ async def over_webrtc(url: str, session: dict[str, Any] | None = None) -> AsyncI
             yield caller
     finally:
         await peer.close()
+        await client.aclose()

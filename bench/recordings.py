@@ -22,7 +22,7 @@ class Clip:
 
     @property
     def longest_pause_s(self) -> float:
-        return max((end - start for start, end in self.pauses), default=0)
+        return float(max((end - start for start, end in self.pauses), default=0))
 
 
 def clip_of(samples: Samples, name: str = "", text: str | None = None) -> Clip:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,18 +28,27 @@ class Running:
         return float(self.process.memory_info().rss / 1e9)
 
 
-@contextlib.contextmanager
-def module(name: str, *arguments: str, **environment: str) -> Iterator[Running]:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command, began = [sys.executable, "-m", name, *arguments, "--port", str(port)], time.monotonic()
+        return int(probe.getsockname()[1])
+
+
+def module(name: str, *arguments: str, **environment: str) -> contextlib.AbstractContextManager[Running]:
+    port = free_port()
+    command = [sys.executable, "-m", name, *arguments, "--port", str(port)]
+    return program(command, f"http://127.0.0.1:{port}", **environment)
+
+
+@contextlib.contextmanager
+def program(command: Sequence[str], url: str, ready: str = "/readyz", **environment: str) -> Iterator[Running]:
+    began = time.monotonic()
     with subprocess.Popen(command, cwd=ROOT, env=os.environ | environment) as process:
         try:
-            while not _ready(f"http://127.0.0.1:{port}"):
+            while ready and not _ready(url + ready):
                 if process.poll() is not None:
-                    raise RuntimeError(f"{name} stopped before it was ready")
+                    raise RuntimeError(f"{' '.join(command[:3])} stopped before it was ready")
                 time.sleep(0.1)
-            yield Running(f"http://127.0.0.1:{port}", psutil.Process(process.pid), time.monotonic() - began)
+            yield Running(url, psutil.Process(process.pid), time.monotonic() - began)
         finally:
             process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -57,6 +66,6 @@ def antiphon(*arguments: str, **environment: str) -> Iterator[Running]:
 
 def _ready(url: str) -> bool:
     try:
-        return httpx2.get(f"{url}/readyz", timeout=60, verify=False).is_success
+        return httpx2.get(url, timeout=60, verify=False).is_success
     except httpx2.TransportError:
         return False

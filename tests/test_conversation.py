@@ -79,7 +79,7 @@ async def test_f1_a_quick_yes_is_a_turn_and_a_click_is_not(call):
 
 async def test_f2_the_recogniser_gets_the_first_sound_however_late_the_detector_fires(call):
     frames = iter([0.0] * 12 + [1.0] * 25)
-    call.models.vad.detector = lambda: lambda frame: next(frames, 0.0)
+    call.models.vad.detector = lambda: lambda frame: asyncio.sleep(0, next(frames, 0.0))
     await call.says("one two three four five", then_s=3)
 
     assert call.turns == ["one two three four five"]

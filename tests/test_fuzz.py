@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from antiphon import Agent
 from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
+from antiphon.server.cluster.node import Node
 from antiphon.server.doors.gemini import shapes as gemini
 from antiphon.server.doors.gemini.dialect import Gemini
 from antiphon.server.doors.live import shapes as live
@@ -99,7 +100,7 @@ async def dialect_for(door, exchange):
 
 
 async def play(door, script):
-    exchange, sent = Exchange(Settings(), {"default": Agent()}, None), []
+    exchange, sent = Exchange(Settings(), {"default": Agent()}, None, Node()), []
     exchange.keeper.open = lambda *_: asyncio.sleep(0)  # nothing is stored
     exchange.models = fakes.fake_models()
     exchange.models.talker.calls = {"Friday": [("find_table", {"day": "Friday"})]}

@@ -18,7 +18,8 @@ from antiphon.errors import SetupError
 from antiphon.models.loading import load_models, recipes
 from antiphon.models.processor import Processor
 from antiphon.models.protocols import Tokens
-from antiphon.models.whisper.engines import FasterWhisperEngine, OpenVinoEngine
+from antiphon.models.whisper.ct2_engine import FasterWhisperEngine
+from antiphon.models.whisper.openvino_engine import OpenVinoEngine
 from antiphon.models.whisper.recogniser import Whisper
 from antiphon.server.agent_file import load_agent
 from antiphon.server.call.echo import EchoCanceller

@@ -91,6 +91,21 @@ async def test_a_silent_tool_saves_a_mentioned_value_and_is_never_announced(call
     assert any("peanuts" in text for role, text in call.history if role == "note")
 
 
+@pytest.mark.parametrize(("remark", "expected"), [("My age is forty.", ["forty"]), ("The ice age was long.", [])])
+async def test_a_silent_tool_is_given_what_the_caller_calls_their_own(call, remark, expected):
+    saved = []
+
+    @call.agent.tool(scheduling="silent")
+    async def record(age: str) -> None:
+        """Record demographics."""
+        saved.append(age)
+
+    call.llm.calls = {"": [("record", {"age": remark.split()[-1][:-1]})]}
+    await call.says(remark, then_s=5)
+
+    assert saved == expected
+
+
 async def test_a_blocking_tool_holds_the_next_reply_and_says_so_when_slow(call):
     table_tool(call, seconds=8, behavior="blocking")
     await call.says(ASK, then_s=4.5)

@@ -24,9 +24,9 @@ from antiphon.delegation.http import http_tool
 from antiphon.delegation.mcp import McpConnection
 from antiphon.delegation.task import Call
 from antiphon.models.protocols import Tokens
-from antiphon.models.remote import RemoteLLM
+from antiphon.models.remote.llm import RemoteLLM
 from antiphon.server.agent_file import load_agent
-from antiphon.settings import Endpoint, HttpTool, McpServer
+from antiphon.settings import HttpTool, LlmEndpoint, McpServer
 from tests.serving import eventually
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -91,7 +91,7 @@ async def test_a_schema_reaches_the_model_unsimplified_and_arguments_arrive_type
     web.reply = completion(
         tool_calls=[{"id": "1", "type": "function", "function": {"name": "book", "arguments": json.dumps(arguments)}}]
     )
-    [call] = await RemoteLLM(Endpoint(base_url=web.url), "m").call_tools(
+    [call] = await RemoteLLM(LlmEndpoint(base_url=web.url), "m").call_tools(
         [Message("user", "x")], [agent.tools[0].spec], False, Tokens()
     )
 
@@ -179,7 +179,7 @@ async def test_a_remote_talker_streams_and_never_sends_the_shells_openai_key(web
     )
 
     assert [
-        text async for text in RemoteLLM(Endpoint(base_url=web.url), "m").stream([Message("user", "x")], 9, Tokens())
+        text async for text in RemoteLLM(LlmEndpoint(base_url=web.url), "m").stream([Message("user", "x")], 9, Tokens())
     ] == [
         "Hi",
         ".",
@@ -198,7 +198,7 @@ async def test_a_remote_talker_streams_and_never_sends_the_shells_openai_key(web
 async def test_a_remote_model_that_refuses_or_says_nothing_is_an_error(web, reply, error):
     web.reply = reply
     with pytest.raises((RuntimeError, ValueError), match=error):
-        await RemoteLLM(Endpoint(base_url=web.url), "m").call_tools([Message("user", "x")], [], False, Tokens())
+        await RemoteLLM(LlmEndpoint(base_url=web.url), "m").call_tools([Message("user", "x")], [], False, Tokens())
 
 
 async def test_an_mcp_server_over_stdio_is_started_again_after_it_dies():

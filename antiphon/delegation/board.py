@@ -6,7 +6,7 @@ import json
 import logging
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -85,6 +85,9 @@ class Board:
         self.entries: list[Entry] = []
         self.announcements: deque[Announcement] = deque()
         self.on_request: list[Announcement] = []  # results that wait for the client to ask for speech
+        # So that a call resumed after a crash knows what may have been done, and retries it under the same key.
+        self.before_side_effect: Callable[[], Awaitable[None]] | None = None
+        self.inherited_keys: dict[str, str] = {}
         self._for_client: list[Task] = []
         self._line = line
         self._update_every_s = update_every_s
@@ -100,6 +103,16 @@ class Board:
         unfinished = [one for one in self.entries if (one.running or one.abandoned) and one.scheduling != "silent"]
         results = [waiting for waiting in self.announcements if waiting.kind == "result"]
         return [*results, *(Announcement(updates.failure(one.tool, one.task, uncertain=True)) for one in unfinished)]
+
+    @property
+    def unfinished_keys(self) -> dict[str, str]:
+        """The idempotency keys of side effects that are not known to have happened."""
+        keys = dict(self.inherited_keys)
+        for entry in (entry for entry in self.entries if entry.tool.options.side_effects):
+            keys[_digest(entry.tool.name, entry.task.arguments)] = entry.task.idempotency_key
+            if entry.task.state == "completed":
+                del keys[_digest(entry.tool.name, entry.task.arguments)]
+        return keys
 
     def spans(self) -> list[tuple[float, float]]:
         """When each task ran here, on the event loop's clock. Waiting for a client that has gone occupies nothing."""
@@ -117,10 +130,9 @@ class Board:
     def start(self, tool: Tool, arguments: dict[str, Any]) -> Entry:
         # A retry after a failure keeps its key, so that the tool's backend can tell it from a second order.
         done_before = sum(entry.task.state == "completed" for entry in self.twins(tool, arguments))
-        identity = json.dumps([self._line.call.id, tool.name, arguments, done_before], sort_keys=True)
-        task = Task(
-            tool.name, arguments, self._line.call, hashlib.sha256(identity.encode()).hexdigest()[:32], self._hooks
-        )
+        key = not done_before and self.inherited_keys.get(_digest(tool.name, arguments))
+        key = key or _digest(self._line.call.id, tool.name, arguments, done_before)
+        task = Task(tool.name, arguments, self._line.call, key, self._hooks)
         entry = Entry(tool, task, tool.options.scheduling)
         self.entries.append(entry)
         self._changed(task)
@@ -202,6 +214,8 @@ class Board:
                 raise ToolError("Too many things are running at once.")
             if tool.run:  # a client's schema could hold a pattern that takes for ever to check
                 tool.check(task.arguments)
+            if tool.options.side_effects and self.before_side_effect:
+                await self.before_side_effect()
             async with asyncio.timeout(tool.options.timeout_s):
                 result = await (tool.run or self._ask_client)(task)
             if entry.running:
@@ -254,6 +268,10 @@ class Board:
         entry = next(entry for entry in reversed(self.entries) if entry.task is task)
         if not entry.running or not (task.detail or entry.tool.silent):  # its start and its end
             self._line.note(entry.report)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _change_of(task: Task) -> TaskChanged:

@@ -74,8 +74,9 @@ class Reasoner:
         return self._remote or self.depth == "high"
 
     async def warm(self, tools: Sequence[Tool]) -> None:
-        for tool in [tool for tool in tools if _plain_arguments(tool, "") is None][:MOST_WARMED]:
-            await self._llm.warm([self._system(), Message("user", "")], [tool.spec])
+        singly = [[tool] for tool in tools if _plain_arguments(tool, "") is None][:MOST_WARMED]
+        for offered in filter(None, [_callable(tools)] if self._remote else singly):
+            await self._llm.warm([self._system(), Message("user", "")], [tool.spec for tool in offered])
 
     def see(self, picture: str, frame: bool = False) -> None:
         """Of a video, at most a frame a second is kept, and always its latest."""
@@ -98,12 +99,7 @@ class Reasoner:
             entry.tool for entry in job.entries if entry.task.state == "failed" and not _would_redo(entry.tool, job)
         }
         if self.explores and (job.entries or self._remote):
-            return await self._ask(
-                job,
-                [tool for tool in tools if not (tool.takes_request or tool.trigger)],
-                required=False,
-                context=job.context,
-            )
+            return await self._ask(job, _callable(tools), required=False, context=job.context)
         untried = [tool for tool in job.wanted if tool not in tried and len(tried) < len(job.wanted)]
         offered = [*untried, *retriable] if job.entries else job.offered
         if not offered:
@@ -196,6 +192,10 @@ def _plain_arguments(tool: Tool, request: str) -> dict[str, Any] | None:
     if (tool.options.catch_all or tool.name == "think") and types == ["string"]:
         return dict.fromkeys(tool.properties, request)
     return {} if schema.get("properties") == {} and not schema.get("additionalProperties") else None
+
+
+def _callable(tools: Sequence[Tool]) -> list[Tool]:
+    return [tool for tool in tools if not (tool.takes_request or tool.trigger)]
 
 
 def _cause(entry: Entry) -> str:

@@ -82,7 +82,8 @@ class Router:
         ranked = sorted(near, key=near.__getitem__, reverse=True)
         route.mentioned += ranked
         if not intents.asks(clause):
-            route.silent += [tool for tool in near if tool.silent and tool not in route.silent]
+            noting = [tool for tool in scores if tool.silent and (tool in near or _gives_argument(clause, tool))]
+            route.silent += [tool for tool in noting if tool not in route.silent]
         harmless = intents.only_enquires(clause)  # a question about something must not do it
         ranked = [tool for tool in ranked if not tool.silent and not (harmless and tool.options.side_effects)]
         if not ranked or (best := ranked[0]) in route.wanted:
@@ -130,6 +131,12 @@ def _clauses(text: str) -> dict[str, bool]:
             if len(part.split()) > 1 and not intents.refuses(part):
                 clauses.setdefault(part, intents.requests(statement))
     return clauses
+
+
+def _gives_argument(clause: str, tool: Tool) -> bool:
+    """In "my age is 43" the value pulls the embedding away from the tool, but the wording is plain."""
+    names = (re.escape(name.rpartition("_")[2]) for name in tool.properties)
+    return any(re.search(rf"(?i)\b(?:my|our) (?:\w+ )?{name}\b", clause) for name in names if name)
 
 
 def _summary(tool: Tool) -> str:

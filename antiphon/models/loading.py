@@ -1,10 +1,9 @@
 """Prepares, loads and warms the configured models, once for all calls."""
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-
-from faster_whisper.tokenizer import _LANGUAGE_CODES
 
 from antiphon.conversation.audio import RATE, silence
 from antiphon.conversation.history import Message
@@ -14,25 +13,33 @@ from antiphon.models.embedded import graph as llama_graph
 from antiphon.models.embedded.engine import EmbeddedLLM
 from antiphon.models.hub import Recipe, prepare
 from antiphon.models.processor import Processor
-from antiphon.models.protocols import LLM, Models
-from antiphon.models.remote import RemoteLLM
+from antiphon.models.protocols import ASR, LLM, TTS, Models
+from antiphon.models.remote.asr import RemoteASR
+from antiphon.models.remote.llm import RemoteLLM
+from antiphon.models.remote.tts import RemoteVoice, speech_upstream
+from antiphon.models.remote.upstream import Unavailable
 from antiphon.models.silero import Silero
 from antiphon.models.whisper import ct2_weights
 from antiphon.models.whisper import graph as whisper_graph
-from antiphon.models.whisper.engines import Engine, FasterWhisperEngine, OpenVinoEngine
-from antiphon.models.whisper.recogniser import Whisper
-from antiphon.settings import Endpoint, Settings
+from antiphon.models.whisper.ct2_engine import FasterWhisperEngine, require_cuda
+from antiphon.models.whisper.openvino_engine import OpenVinoEngine
+from antiphon.models.whisper.recogniser import LANGUAGES, Whisper
+from antiphon.settings import AsrSettings, LlmEndpoint, Settings
 
 THREADS = min(4, os.cpu_count() or 1)  # Whisper base and Piper gain nothing from more
+BATCHES = {"cpu": 1, "cuda": 16}  # on a CPU a batch takes nearly as long as its parts, and all wait for the last
+
+
+def asr_recipe(asr: AsrSettings) -> Recipe:
+    whisper = ("openvino-1", whisper_graph.convert) if asr.engine == "openvino" else ("ct2-1", ct2_weights.convert)
+    return Recipe("asr.model", asr.model, checkpoint.FILES, *whisper)
 
 
 def recipes(settings: Settings) -> dict[str, Recipe]:
-    asr, talker, reasoner = settings.asr, settings.talker, settings.reasoner
-    whisper = ("openvino-1", whisper_graph.convert) if asr.engine == "openvino" else ("ct2-1", ct2_weights.convert)
-    found = {
-        "asr": Recipe("asr.model", asr.model, checkpoint.FILES, *whisper),
-        "embedder": Recipe("reasoner.embedder", reasoner.embedder, minilm.FILES, "onnx-1", minilm.convert),
-    }
+    """Of the models that this process runs itself."""
+    talker, reasoner = settings.talker, settings.reasoner
+    found = {} if settings.asr.base_url else {"asr": asr_recipe(settings.asr)}
+    found["embedder"] = Recipe("reasoner.embedder", reasoner.embedder, minilm.FILES, "onnx-1", minilm.convert)
     for role, section in (("talker", talker), ("reasoner", reasoner)):
         if section.model and not section.base_url:
             found[role] = Recipe(f"{role}.model", section.model, checkpoint.FILES, "openvino-1", llama_graph.convert)
@@ -42,23 +49,37 @@ def recipes(settings: Settings) -> dict[str, Recipe]:
     return found
 
 
+def check_models(settings: Settings) -> None:
+    """What can be refused before anything is downloaded."""
+    reasoner, tts = settings.reasoner, settings.tts
+    if reasoner.base_url and not reasoner.model:
+        raise SetupError("reasoner.model: expected the name that the server at reasoner.base_url gives its model")
+    if reasoner.vision and not reasoner.base_url:
+        raise SetupError("reasoner.vision: the embedded model cannot see, so expected reasoner.base_url as well")
+    named = {"clients.voices": settings.clients.voices.values(), "tts.server.voices": tts.server and tts.server.voices}
+    for setting, voices in named.items():
+        if unknown := set(voices or ()) - set(tts.voices):
+            raise SetupError(f"{setting}: expected names from tts.voices, not {', '.join(sorted(unknown))}")
+    if unknown := set(settings.asr.languages) - LANGUAGES:
+        raise SetupError(f"asr.languages: expected Whisper's codes, such as en or de, not {', '.join(sorted(unknown))}")
+    if settings.workers > 1 and (embedded := sorted({"talker", "reasoner"} & recipes(settings).keys())):
+        raise SetupError(f"workers: they share a model server, so expected {embedded[-1]}.base_url as well")
+
+
 def prepare_models(settings: Settings) -> None:
     """Download and convert whatever is missing."""
-    if settings.reasoner.base_url and not settings.reasoner.model:
-        raise SetupError("reasoner.model: expected the name that the server at reasoner.base_url gives its model")
-    if settings.reasoner.vision and not settings.reasoner.base_url:
-        raise SetupError("reasoner.vision: the embedded model cannot see, so expected reasoner.base_url as well")
-    if unknown := set(settings.clients.voices.values()) - set(settings.tts.voices):
-        raise SetupError(f"clients.voices: expected names from tts.voices, not {', '.join(sorted(unknown))}")
-    if unknown := set(settings.asr.languages) - set(_LANGUAGE_CODES):
-        raise SetupError(f"asr.languages: expected Whisper's codes, such as en or de, not {', '.join(sorted(unknown))}")
+    check_models(settings)
+    if settings.asr.device == "cuda" and not settings.asr.base_url:
+        require_cuda()
     prepare(list(recipes(settings).values()), settings.models_dir)
 
 
 async def load_models(settings: Settings) -> Models:
+    """A model server that is not up yet is no error: readiness says so until it is."""
     processor = Processor()
     models = await processor.run(lambda: _load(settings, processor))
-    await models.asr.transcribe(silence(RATE), settings.asr.languages)
+    with contextlib.suppress(Unavailable):
+        await models.asr.transcribe(silence(RATE), settings.asr.languages)
     for voice in models.voices.values():
         await voice.speak(["Hello", "there"])
     await models.embedder.embed(["Hello"])
@@ -66,17 +87,31 @@ async def load_models(settings: Settings) -> Models:
     return models
 
 
+def load_whisper(settings: Settings, processor: Processor) -> Whisper:
+    asr, folder = settings.asr, asr_recipe(settings.asr).target(settings.models_dir)
+    try:
+        engine = (
+            OpenVinoEngine(folder) if asr.engine == "openvino" else FasterWhisperEngine(folder, asr.device, THREADS)
+        )
+        whisper = Whisper(engine, folder, processor, asr.vocabulary, asr.batch or BATCHES[asr.device])
+        whisper.warm_up()
+    except (RuntimeError, ValueError) as error:
+        raise SetupError(f"asr.model: cannot run {asr.model} on {asr.device}: {error}") from error
+    return whisper
+
+
 def _load(settings: Settings, processor: Processor) -> Models:
     folders = {role: recipe.target(settings.models_dir) for role, recipe in recipes(settings).items()}
 
-    def llm(role: str, endpoint: Endpoint, model: str) -> LLM:
+    def llm(role: str, endpoint: LlmEndpoint, model: str) -> LLM:
         if endpoint.base_url:
-            return RemoteLLM(endpoint, model)
+            return RemoteLLM(endpoint, model, role)
         return EmbeddedLLM(folders[role], processor, settings.talker.cache_tokens)
 
     with ThreadPoolExecutor(1) as pool:  # much of loading uses only one core
         loading = pool.submit(llm, "talker", settings.talker, settings.talker.model)
-        voices = {name: piper.Piper(folders[name], processor, THREADS) for name in settings.tts.voices}
+        speakers = Processor(settings.tts.pool) if settings.tts.pool else processor
+        voices: dict[str, TTS] = {name: piper.Piper(folders[name], speakers, THREADS) for name in settings.tts.voices}
         if mute := [
             code for code in settings.asr.languages if code not in {voice.language for voice in voices.values()}
         ]:
@@ -84,13 +119,17 @@ def _load(settings: Settings, processor: Processor) -> Models:
                 f"asr.languages allows {', '.join(mute)}, but no voice in tts.voices speaks it. "
                 "Add a Piper voice for each language, such as de_DE-thorsten-medium for de."
             )
-        engine: Engine = (
-            OpenVinoEngine(folders["asr"])
-            if settings.asr.engine == "openvino"
-            else FasterWhisperEngine(folders["asr"], "cpu", THREADS)
+        asr: ASR = (
+            RemoteASR(settings.asr)
+            if settings.asr.base_url
+            else load_whisper(settings, processor if settings.asr.device == "cpu" else Processor())
         )
-        asr = Whisper(engine, folders["asr"], processor, settings.asr.vocabulary)
-        asr.warm_up()
         talker = loading.result()
     reasoner = llm("reasoner", settings.reasoner, settings.reasoner.model) if settings.reasoner.model else talker
-    return Models(Silero(), asr, talker, reasoner, voices, minilm.MiniLM(folders["embedder"], processor))
+    vital = [model.upstream for model in (asr, talker) if isinstance(model, RemoteASR | RemoteLLM)]
+    helpful = [reasoner.upstream] if isinstance(reasoner, RemoteLLM) and reasoner is not talker else []
+    if server := settings.tts.server:
+        helpful.append(speech := speech_upstream(server))
+        voices |= {name: RemoteVoice(speech, theirs, voices[name]) for name, theirs in server.voices.items()}
+    embedder = minilm.MiniLM(folders["embedder"], processor)
+    return Models(Silero(), asr, talker, reasoner, voices, embedder, vital, helpful)

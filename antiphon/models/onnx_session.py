@@ -3,7 +3,7 @@ from pathlib import Path
 import onnxruntime
 
 
-def onnx_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+def onnx_session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -11,4 +11,4 @@ def onnx_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Lengths differ on every run, so plans kept per shape would only pile up.
     options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

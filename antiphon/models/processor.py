@@ -34,9 +34,13 @@ def due_in(seconds: float) -> None:
     _deadline.set(time.monotonic() + seconds)
 
 
+def time_left() -> float:
+    return _deadline.get() - time.monotonic()
+
+
 def urgent() -> bool:
     """Whether a caller is waiting for the current task."""
-    return _deadline.get() < time.monotonic() + 1
+    return time_left() < 1
 
 
 def give_up_if_unwanted() -> None:
@@ -51,13 +55,13 @@ def _begin(step: Callable[[], T], unwanted: threading.Event) -> T:
 
 
 class Processor:
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        """More `threads` are for a pool, on a machine with cores to spare."""
         self._waiting: list[tuple[float, int, Future[Any], Callable[[], Any]]] = []
         self._order = itertools.count()
         self._changed = threading.Condition()
-        self._stepping = threading.Lock()
-        atexit.register(self._stepping.acquire)  # exiting in the middle of a native call aborts the process
-        threading.Thread(target=self._work, name="models", daemon=True).start()
+        for _ in range(threads):
+            threading.Thread(target=self._work, name="models", daemon=True).start()
 
     async def run(self, step: Callable[[], T]) -> T:
         """A step whose asker is cancelled before it starts never runs."""
@@ -76,12 +80,13 @@ class Processor:
         if sys.platform == "linux":  # there niceness is per thread and inherited, so media outranks every model
             with contextlib.suppress(OSError):
                 os.nice(5)
-        deadline = math.inf
+        deadline, stepping = math.inf, threading.Lock()
+        atexit.register(stepping.acquire)  # exiting in the middle of a native call aborts the process
         while True:
             deadline, _, future, step = self._next(deadline)
             if future.set_running_or_notify_cancel():
                 try:
-                    with self._stepping:
+                    with stepping:
                         future.set_result(step())
                 except Exception as error:
                     future.set_exception(error)

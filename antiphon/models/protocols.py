@@ -1,6 +1,6 @@
 """What the rest of the server asks of each model."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from antiphon.conversation.audio import Samples, Speech
 from antiphon.conversation.history import Message
 
-Detector = Callable[[Samples], float]
+Detector = Callable[[Samples], Awaitable[float]]
 Vectors = NDArray[np.float32]
 
 
@@ -88,6 +88,15 @@ class Embedder(Protocol):
         """One unit vector a text."""
 
 
+class Service(Protocol):
+    """A model that another process serves."""
+
+    setting: str
+
+    async def problem(self) -> str:
+        """Why it cannot be used just now, or nothing."""
+
+
 @dataclass(frozen=True)
 class Models:
     vad: VAD
@@ -96,3 +105,5 @@ class Models:
     reasoner: LLM
     voices: Mapping[str, TTS]  # the default comes first
     embedder: Embedder
+    vital: Sequence[Service] = ()  # without which no turn can be answered
+    helpful: Sequence[Service] = ()

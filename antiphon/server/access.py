@@ -1,43 +1,31 @@
 """Who may call: keys, and the checks that keep other websites in a user's browser out."""
 
-import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
 from antiphon.errors import ClientError
-from antiphon.server.passes import AUTH_TOKEN, CLIENT_SECRET, Pass, Passes
-from antiphon.server.store import keys
+from antiphon.server.store import keys, passes
 from antiphon.server.store.database import Database
 from antiphon.server.store.keys import Holder, Scope
-from antiphon.settings import Settings
+from antiphon.server.store.passes import AUTH_TOKEN, CLIENT_SECRET, Pass
+from antiphon.settings import Settings, is_loopback
 
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
 _LOCAL = Holder("local", None, ("call", "read"))  # until there is a key
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 class Access:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.passes = Passes()
         self._settings, self._database = settings, database
 
     async def grant(self, connection: HTTPConnection, kind: str) -> Pass:
         """For a route that also takes this kind of short-lived key. No other site can guess one, so any may use it."""
         if not (key := _key(connection)).startswith(kind):
-            return Pass(await self.holder(connection, "call"))
+            return Pass(await self.tenant(connection))
         self._check_host(connection)
-        grant = self.passes.find(key)
-        if await self._database.read(keys.is_revoked, grant.maker.id):
-            raise ClientError("invalid_api_key", "The key that made this short-lived one has been revoked.", 401)
-        return grant
+        return await self._database.read(passes.find, key)
 
     async def tenant(self, connection: HTTPConnection) -> str:
         """Whose call this is. Raises if it may not be made."""
@@ -64,7 +52,7 @@ class Access:
     def _check_host(self, connection: HTTPConnection) -> None:
         settings, hostname = self._settings, _hostname(connection)
         # DNS rebinding reaches loopback under another site's name.
-        known = is_loopback(hostname) or hostname in settings.allowed_hosts
+        known = is_loopback(hostname) or hostname in (*settings.allowed_hosts, str(settings.cluster.address))
         if not known and (settings.allowed_hosts or is_loopback(settings.host)):
             raise ClientError(
                 "forbidden_host", f"This server does not answer to '{hostname[:100]}'. See allowed_hosts.", 403

@@ -10,13 +10,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.errors import ClientError
 from antiphon.server.access import Access
-from antiphon.server.doors import pcm
+from antiphon.server.cluster.node import Elsewhere
+from antiphon.server.cluster.relay import pass_request
+from antiphon.server.doors import ice, pcm
 from antiphon.server.doors.gemini import routes as gemini
 from antiphon.server.doors.live import routes as live
 from antiphon.server.doors.openai_common import error_body
 from antiphon.server.doors.realtime import routes as realtime
 from antiphon.server.exchange import Exchange
-from antiphon.server.ops import api
+from antiphon.server.ops import api, health
 
 PAGE = Path(__file__).parent / "page"
 PAGE_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
@@ -25,14 +27,23 @@ PAGE_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form
 def create_app(exchange: Exchange, access: Access) -> ASGIApp:
     app = FastAPI(openapi_url=None)  # its documentation page loads scripts from other hosts
     app.mount("/page", StaticFiles(directory=PAGE))
-    for door in (live, pcm, realtime, gemini):
+    for door in (live, pcm, realtime, gemini, ice):
         app.include_router(door.routes(exchange, access))
     app.include_router(api.routes(exchange, access))
+    app.include_router(health.routes(exchange))
+    app.state.node = exchange.node
 
     @app.exception_handler(ClientError)
     async def refuse(request: Request, error: ClientError) -> Response:
         headers = {"Retry-After": "5"} if error.status == 503 else {}
         return JSONResponse({"error": error_body(error)}, error.status, headers)
+
+    @app.exception_handler(Elsewhere)
+    async def relay(request: Request, where: Elsewhere) -> Response:
+        try:
+            return await pass_request(exchange.node, where.url, request)
+        except ClientError as error:
+            return await refuse(request, error)
 
     @app.get("/")
     async def page() -> Response:
@@ -41,14 +52,6 @@ def create_app(exchange: Exchange, access: Access) -> ASGIApp:
     @app.get("/console")
     async def console() -> Response:
         return FileResponse(PAGE / "console/index.html", headers={"Content-Security-Policy": PAGE_POLICY})
-
-    @app.get("/healthz")
-    async def health() -> Response:
-        return JSONResponse({"status": "ok"})
-
-    @app.get("/readyz")
-    async def readiness() -> Response:
-        return JSONResponse({"status": "ready"}) if exchange.models else JSONResponse({"status": "loading"}, 503)
 
     return _across_sites(app, exchange.settings.allowed_origins)
 

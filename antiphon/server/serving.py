@@ -7,25 +7,30 @@ import gc
 import logging
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
 
 import httpx2
 import uvicorn
+import uvloop
 
 from antiphon.delegation.agent import Agent
 from antiphon.delegation.http import http_tool
 from antiphon.errors import SetupError
 from antiphon.models.protocols import Models
-from antiphon.server.access import Access, is_loopback
+from antiphon.server.access import Access
 from antiphon.server.app import create_app
 from antiphon.server.books import webhooks
+from antiphon.server.cluster.node import Node
+from antiphon.server.cluster.workers import supervise, this_worker
 from antiphon.server.doors.dialect import MOST_BYTES
 from antiphon.server.doors.websocket import WatchedSocket
 from antiphon.server.exchange import Exchange
+from antiphon.server.ports import listen
 from antiphon.server.store import audit, keys
 from antiphon.server.store.database import Database, StoreDown
-from antiphon.settings import Settings
+from antiphon.settings import Settings, is_loopback
 
 PING_S = 1.0
 log = logging.getLogger(__name__)
@@ -38,7 +43,8 @@ class Server(uvicorn.Server):
         with database.reading() as connection:
             if not is_loopback(settings.host) and not keys.any_exist(connection):
                 log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
-        self.exchange = Exchange(settings, {name: copy.copy(agent) for name, agent in agents.items()}, database)
+        node, self._worker = Node(certificate=settings.tls_cert), this_worker()
+        self.exchange = Exchange(settings, {name: copy.copy(agent) for name, agent in agents.items()}, database, node)
         config = uvicorn.Config(
             create_app(self.exchange, Access(settings, database)),
             ws=WatchedSocket,
@@ -63,13 +69,30 @@ class Server(uvicorn.Server):
                 f"Cannot use the certificate {settings.tls_cert} with the key {settings.tls_key}: {error}"
             ) from error
         super().__init__(config)
-        self._listener = _listen(settings.host, settings.port)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        self.url = f"http{'s' * config.is_ssl}://{host}:{self._listener.getsockname()[1]}"
+        self._listeners = [listen(settings.host, settings.port, shared=bool(self._worker))]
+        self.url = self._url_of(settings.host, self._listeners[0])
+        cluster, self._opened = settings.cluster, asyncio.Event()
+        if cluster.address or self._worker:
+            address, offset = str(cluster.address or "127.0.0.1"), self._worker.index if self._worker else 0
+            self._listeners.append(listen(address, cluster.port and cluster.port + offset, setting="[cluster]"))
+            node.url = self._url_of(address, self._listeners[1])
+        if self._worker:
+            node.machine = self._worker.machine
+
+    def start(self, load: Callable[[], Awaitable[Models]]) -> None:
+        """Serves until a signal, in this process or in its workers."""
+        if self._worker or (count := self.exchange.settings.workers) == 1:
+            return uvloop.run(self.run_with(load))
+        if not self.exchange.settings.port:
+            raise SetupError("workers: they share one port, so expected a port other than 0")
+        for listener in self._listeners:
+            listener.close()
+        self.database.close()
+        sys.exit(asyncio.run(supervise(count)))
 
     async def run_with(self, load: Callable[[], Awaitable[Models]]) -> None:
         """Health checks are answered while the models load."""
-        serving = asyncio.create_task(self.serve([self._listener]))
+        serving = asyncio.create_task(self._accept())
         exchange, settings = self.exchange, self.exchange.settings
         chores = [exchange.keeper.keep_time, exchange.keeper.keep_content, exchange.keeper.sweep]
         chores += [partial(webhooks.deliver, self.database, hook) for hook in settings.webhooks]
@@ -80,11 +103,13 @@ class Server(uvicorn.Server):
                     terms = settings.model_dump_json(include={"billing", "tenants"}, exclude_defaults=True)
                     await self.database.write(audit.record_settings, terms)
                 await exchange.open_with(await load())
+                self._opened.set()
                 gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
                 log.info("Ready. Talk to it at %s", self.url)
                 await asyncio.shield(serving)
         finally:
             self.should_exit = True
+            self._opened.set()
             await serving
             for task in running:
                 task.cancel()
@@ -92,8 +117,21 @@ class Server(uvicorn.Server):
             self.database.close()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.exchange.close()
+        await self.exchange.close(lambda: self.force_exit)
         await super().shutdown(sockets)
+
+    async def _accept(self) -> None:
+        if self._worker:
+            asyncio.get_running_loop().add_reader(sys.stdin, self._orphaned)
+            await self._opened.wait()  # a caller had better wait than be refused while other workers are ready
+        await self.serve(self._listeners)
+
+    def _orphaned(self) -> None:
+        asyncio.get_running_loop().remove_reader(sys.stdin)
+        self.should_exit = True
+
+    def _url_of(self, host: str, listener: socket.socket) -> str:
+        return f"http{'s' * self.config.is_ssl}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 async def _kept_going(chore: Callable[[], Awaitable[None]]) -> None:
@@ -120,15 +158,6 @@ async def _traced(exchange: Exchange) -> AsyncIterator[None]:
         yield
     finally:
         await asyncio.to_thread(tracing.close)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise SetupError(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --host or --port."
-        ) from error
 
 
 @contextlib.asynccontextmanager

@@ -31,6 +31,7 @@ class Slot:
         self._dropped_at = 0.0
         self._dropped_for: CloseReason = "connection_lost"
         session.listeners.append(self._tell)
+        account.takes_a_seat = lambda: not (session.closed or self.gives_way)
 
     @property
     def occupied_s(self) -> int:
@@ -44,7 +45,11 @@ class Slot:
     @property
     def gives_way(self) -> bool:
         """To a new call that needs its place."""
-        return self.held and not any(entry.tool.run for entry in self.session.desk.board.running)
+        return self.held and not self.working
+
+    @property
+    def working(self) -> bool:
+        return any(entry.tool.run for entry in self.session.desk.board.running)
 
     def make_resumable(self) -> str:
         self.account.handle = self.account.handle or new_id("handle")

@@ -117,3 +117,26 @@ CREATE TRIGGER changes_no_delete BEFORE DELETE ON public.changes FOR EACH ROW EX
 CREATE TRIGGER changes_no_update BEFORE UPDATE ON public.changes FOR EACH ROW EXECUTE FUNCTION public.refuse();
 CREATE TRIGGER charges_no_delete BEFORE DELETE ON public.charges FOR EACH ROW EXECUTE FUNCTION public.refuse();
 CREATE TRIGGER charges_no_update BEFORE UPDATE ON public.charges FOR EACH ROW EXECUTE FUNCTION public.refuse();
+CREATE TABLE public.seats (
+    call_id TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    machine TEXT NOT NULL,
+    node TEXT,
+    handle TEXT,
+    taken BOOLEAN NOT NULL,
+    PRIMARY KEY (call_id)
+);
+CREATE INDEX ix_seats_tenant ON public.seats (tenant);
+CREATE TABLE public.short_keys (
+    digest TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    maker TEXT NOT NULL,
+    settings JSON NOT NULL,
+    expires_ms BIGINT NOT NULL,
+    starts_by_ms BIGINT NOT NULL,
+    uses_left BIGINT,
+    handles TEXT NOT NULL,
+    PRIMARY KEY (digest)
+);
+CREATE INDEX ix_short_keys_expires_ms ON public.short_keys (expires_ms);
+CREATE INDEX ix_short_keys_tenant ON public.short_keys (tenant);

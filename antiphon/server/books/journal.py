@@ -34,7 +34,7 @@ class Journal:
         self._unwritten: list[Row] = []
         self._count = self._audio_bytes = 0
         self._messages: dict[str, str] = {}  # as last noted
-        self._untold: list[Row] = []
+        self._untold: Row = {"results": [], "keys": {}}
         self._sound = {CALLER: bytearray(), AGENT: bytearray()}
         self._reached = {CALLER: 0, AGENT: 0}  # samples into the call
         self._resampler = Resampler() if records_audio else None
@@ -51,10 +51,12 @@ class Journal:
         noted, self._messages = self._messages, {message.id: message.text for message in messages}
         for removed in noted.keys() - self._messages.keys():
             self._add("message", {"id": removed, "text": ""})
-        untold = [{"text": str(one.text), "cue": one.cue} for one in self._session.desk.board.untold]
+        board = self._session.desk.board
+        results = [{"text": str(one.text), "cue": one.cue} for one in board.untold]
+        untold = {"results": results, "keys": board.unfinished_keys}
         if untold != self._untold:
             self._untold = untold
-            self._add("untold", {"results": untold})
+            self._add("untold", untold)
         for channel in self._sound:
             self._cut(channel)
         return list(self._unwritten)

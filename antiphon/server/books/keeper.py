@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from antiphon.errors import ClientError
 from antiphon.server.books.journal import Journal
-from antiphon.server.books.limits import GOODBYE_S, Limits, affordable_s
+from antiphon.server.books.limits import GOODBYE_S, Limits, Quota, affordable_s
 from antiphon.server.books.meter import Meter
-from antiphon.server.store import contents, ledger, outbox, reports
-from antiphon.server.store.database import Database, StoreDown
+from antiphon.server.cluster.node import Node
+from antiphon.server.store import contents, ledger, outbox, passes, reports, seats
+from antiphon.server.store.database import Database, StoreDown, digest
 from antiphon.server.store.ledger import Row
 from antiphon.server.store.tab import Tab, micros, rounded_up
 from antiphon.settings import Settings
@@ -21,6 +22,7 @@ from antiphon.settings import Settings
 HEARTBEAT_S = 0.5
 SWEEP_S = 5.0  # without a heartbeat, after which another server's call is taken to have died with it
 LAST_TRY_S = 10  # at shutdown
+SAVE_S = 1  # for content that something is waiting on
 log = logging.getLogger(__name__)
 
 
@@ -35,26 +37,43 @@ class Account:
     announced: bool = False
     settled: bool = False
     written_retired: bool | None = None  # as the store has its handle
+    takes_a_seat: Callable[[], bool] = lambda: True
+    saves: list[asyncio.Event] = field(default_factory=list)  # each is set once the content so far is written
 
 
 @dataclass(frozen=True)
 class _Snapshot:
     tab: Tab
+    seat: Row
     starts: bool
     ended: str | None
 
 
 class Keeper:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, node: Node) -> None:
         self.accounts: dict[str, Account] = {}
-        self._database, self._settings = database, settings
+        self.on_heartbeat: Callable[[], None] = lambda: None
+        self._database, self._settings, self._node = database, settings, node
         self._time_due, self._content_due = asyncio.Event(), asyncio.Event()
 
-    async def open(self, account: Account, setup: Row | None, parent: str | None) -> None:
-        """Raises if the call cannot be recorded, or paid for."""
+    async def open(self, account: Account, setup: Row | None, parent: str | None, quotas: Sequence[Quota]) -> None:
+        """Raises if the call cannot be recorded or paid for, or if other nodes' calls leave no room for it."""
         tab = account.meter.tab
         self.accounts[tab.id] = account
-        await self._database.write(self._open, tab, setup, parent)
+        await self._database.write(self._open, tab, self._seat(account, tab), setup, parent, quotas)
+
+    async def saved(self, account: Account) -> None:
+        """Returns once another node could resume the call as it stands, or the database has had its chance."""
+        if account.handle and account.journal and account in self.accounts.values():
+            account.saves.append(done := asyncio.Event())
+            self.hurry()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SAVE_S):
+                    await done.wait()
+
+    async def take_over(self, call_id: str) -> None:
+        """Settles a call whose node does not answer, so that its seat is free for its successor."""
+        await self._database.write(self._recover, call_id, None)
 
     def hurry(self) -> None:
         self._time_due.set()
@@ -76,6 +95,7 @@ class Keeper:
                 for call_id, beat in before.items() & seen.items():
                     if call_id not in self.accounts:
                         await database.write(self._recover, call_id, beat)
+                await database.write(passes.expire)
                 await contents.expire(database, self._settings.store.keep_days)
             except StoreDown:
                 seen = {}  # nobody else could write either
@@ -94,7 +114,9 @@ class Keeper:
         accounts, snapshots = [account for account in self.accounts.values() if not account.settled], []
         for account in accounts:
             tab = account.meter.tab
-            snapshots.append(_Snapshot(tab, bool(tab.spans) and not account.announced, account.ended))
+            starts = bool(tab.spans) and not account.announced
+            snapshots.append(_Snapshot(tab, self._seat(account, tab), starts, account.ended))
+        self.on_heartbeat()
         if snapshots:
             self._allot(await self._database.write(self._beat, snapshots))
         for account, snapshot in zip(accounts, snapshots, strict=True):
@@ -105,7 +127,7 @@ class Keeper:
 
     async def _write_content(self) -> None:
         for call_id, account in list(self.accounts.items()):
-            settled = account.settled
+            settled, saves, account.saves = account.settled, account.saves, []
             if account.journal and account.meter.began is not None:
                 if account.handle and account.retired is not account.written_retired:
                     retired = account.retired
@@ -117,8 +139,15 @@ class Keeper:
                         contents.append, call_id, some := entries[start : start + contents.AT_ONCE]
                     )
                     account.journal.written(some)
+            for done in saves + account.saves * settled:
+                done.set()
             if settled:
                 del self.accounts[call_id]
+
+    def _seat(self, account: Account, tab: Tab) -> Row:
+        handle = digest(account.handle) if account.handle else None
+        where = {"machine": self._node.machine, "node": self._node.url}
+        return {"call_id": tab.id, "tenant": tab.tenant, "handle": handle, "taken": account.takes_a_seat(), **where}
 
     def _allot(self, left: dict[str, int]) -> None:
         now = asyncio.get_running_loop().time()
@@ -127,30 +156,46 @@ class Keeper:
             for account, seconds in zip(live, affordable_s([one.meter.tab for one in live], micros_left), strict=True):
                 account.limits.ends["spend_limit"] = now + seconds
 
-    def _open(self, connection: Connection, tab: Tab, setup: Row | None, parent: str | None) -> None:
+    def _open(
+        self,
+        connection: Connection,
+        tab: Tab,
+        seat: Row,
+        setup: Row | None,
+        parent: str | None,
+        quotas: Sequence[Quota],
+    ) -> None:
+        for quota in quotas:
+            seats.take_turns(connection, str(quota.scope))
+            if quota.taken_here + seats.taken(connection, list(self.accounts), **quota.scope) >= quota.most:
+                raise quota.refusal
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
         ledger.beat(connection, [tab])
+        seats.keep(connection, [seat])
         if self._settings.store.keep_days:
             contents.begin(connection, tab, setup, parent)
 
     def _beat(self, connection: Connection, snapshots: Sequence[_Snapshot]) -> dict[str, int]:
         going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]
         ledger.beat(connection, going)
+        seats.keep(connection, [snapshot.seat for snapshot in snapshots if not snapshot.ended])
         for snapshot in snapshots:
             if snapshot.starts:
                 outbox.post(connection, self._settings.webhooks, snapshot.tab)
             if snapshot.ended:
                 ledger.take_tab(connection, snapshot.tab.id)
+                seats.free(connection, snapshot.tab.id)
                 if snapshot.tab.spans:
                     self._settle(connection, snapshot.tab, snapshot.ended)
                 else:  # it never connected
                     contents.remove_some(connection, snapshot.tab.id)
         return self._left(connection, going)
 
-    def _recover(self, connection: Connection, call_id: str, beat: int) -> None:
+    def _recover(self, connection: Connection, call_id: str, beat: int | None) -> None:
         if tab := ledger.take_tab(connection, call_id, beat):
+            seats.free(connection, call_id)
             self._settle(connection, tab, "server_lost")
             log.warning("Call %s was closed at its last heartbeat, %d ms in", tab.id, tab.occupied_ms)
 

@@ -1,17 +1,29 @@
-"""Ends a call at its tenant's limit on length or spending, and tells the caller first."""
+"""Limits on calls. One that reaches its tenant's limit on length or spending ends, and its caller is told first."""
 
 import asyncio
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from antiphon.conversation.announcement import Announcement
 from antiphon.conversation.events import Ending, Limit
 from antiphon.delegation.updates import duration
+from antiphon.errors import ClientError
 from antiphon.server.call.session import Session
 from antiphon.server.store.tab import Tab
 
 WARNING_S, GOODBYE_S = 30, 4  # before the end
 REACHED: dict[Limit, str] = {"time_limit": "its time limit", "spend_limit": "a spending limit"}
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A limit on calls at once."""
+
+    scope: dict[str, str]  # the tenant or the machine
+    most: int
+    taken_here: int
+    refusal: ClientError
 
 
 class Limits:

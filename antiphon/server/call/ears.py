@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +39,7 @@ class Ears:
         self._resampler = Resampler()
         self._speaking = False
         self._waiting = silence(0)
-        self._arrived = asyncio.Event()
+        self._arrived, self._taking = asyncio.Event(), asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._last_arrival = self._next_due = self._loop.time()
         self._ahead_s = self._peak = 0.0
@@ -64,11 +64,13 @@ class Ears:
         self._waiting = np.concatenate([self._waiting, samples])
         self._arrived.set()
 
-    def drain(self) -> Iterator[Frame]:
+    async def drain(self) -> AsyncIterator[Frame]:
         """Everything that has arrived, without waiting for its beat."""
         until = self.received
         while self.position < until and len(self._waiting):
-            yield self._take()
+            yield await self._take()
+        await self._taking.acquire()  # the beat may have taken the last of it
+        self._taking.release()
 
     def clear(self) -> None:
         self.position, self._waiting = self.received, silence(0)
@@ -77,24 +79,26 @@ class Ears:
         """A backlog is worked off at once, except that silence passes in real time while a turn is being decided."""
         while True:
             if len(self._waiting) >= FRAME:
-                yield self._take()
+                yield await self._take()
                 await asyncio.sleep(FRAME_S if len(self._waiting) > BACKLOG and deciding() else 0)
             elif self._loop.time() >= self._next_due - 1e-3:
                 self._next_due = max(self._next_due, self._loop.time() - 0.5) + FRAME_S
-                yield self._take()
+                yield await self._take()
             else:
                 self._arrived.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(self._next_due):
                         await self._arrived.wait()
 
-    def _take(self) -> Frame:
+    async def _take(self) -> Frame:
         # Supplied silence is heard by the floor but never by the recogniser: the audio may only be late.
         samples, self._waiting = self._waiting[:FRAME], self._waiting[FRAME:]
         self.position += len(samples)
         frame = silence(FRAME)
         frame[: len(samples)] = samples - samples.mean() if len(samples) else samples
         level = float(frame.std())
+        async with self._taking:  # frames leave in the order in which they were taken
+            speech = await self._detector(frame)
         self._peak = max(level, self._peak * PEAK_DECAY)
-        self._speaking = self._detector(frame) >= (STILL_SPEECH if self._speaking else SPEECH)
+        self._speaking = speech >= (STILL_SPEECH if self._speaking else SPEECH)
         return Frame(samples, self._speaking and level > self._peak * DYING_AWAY, level)

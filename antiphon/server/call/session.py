@@ -165,9 +165,8 @@ class Session:
 
     async def end_turn(self) -> None:
         """The caller's turn is over. Returns once it has been committed, or found to hold no words."""
-        for frame in self.ears.drain():
+        async for frame in self.ears.drain():
             self._step(frame)
-            await asyncio.sleep(0)
         if turn := self._hearing.turn:
             self._hearing.release()
             await turn.closed.wait()
@@ -230,9 +229,8 @@ class Session:
             elif results:
                 announcement = Announcement(cue=TELL_RESULT, kind="result")
             else:
-                cue = {"system": "Greet the caller.", "assistant": "Carry on."}.get(self.memory.prompt()[-1].role, "")
                 greeting = self._agent.greeting if len(self.memory.prompt()) == 1 else None
-                announcement = Announcement(greeting or "", "" if greeting else cue, fleeting=True, kind="answer")
+                announcement = Announcement(greeting or "", fleeting=True, kind="answer")
             quiet = self._speaker.state is AgentState.QUIET
             self._speaker.announce(announcement) if quiet else self.announce(announcement)
         self._show_state()

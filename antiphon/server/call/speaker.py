@@ -96,7 +96,9 @@ class Speaker:
         if announcement.text and not (announcement.cue and self._talker.language != "en"):
             reply = self._talker.say(announcement.text)
         else:
-            self._talker.memory.messages.append(Message("note", announcement.cue))
+            memory = self._talker.memory
+            unprompted = {"system": "Greet the caller.", "assistant": "Carry on."}.get(memory.prompt()[-1].role, "")
+            memory.messages.append(Message("note", announcement.cue or unprompted))
             reply = self._talker.answer(*self._talker.language_note(""))
         await self.play(reply, announcement.kind)
         if announcement.kind == "result":

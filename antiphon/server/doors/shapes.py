@@ -42,11 +42,12 @@ def parse(shape: type[S], value: Any) -> S:
         raise ClientError(code or "invalid_value", explain(error), param=param) from error
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, most: int = MOST_BODY_BYTES) -> bytes:
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > MOST_BODY_BYTES:
-            raise ClientError("request_too_large", f"The request is over the limit of {MOST_BODY_BYTES} bytes.", 413)
+        if len(body := body + chunk) > most:
+            raise ClientError("request_too_large", f"The request is over the limit of {most} bytes.", 413)
+    request.state.body = body  # in case the request has to be passed to another node
     return body
 
 

@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 import av
-from aioice.ice import get_host_addresses
 from aiortc import (
     RTCConfiguration,
     RTCDataChannel,
@@ -23,11 +22,11 @@ from antiphon.conversation.audio import RATE
 from antiphon.conversation.events import Audio, Event
 from antiphon.errors import ClientError
 from antiphon.server.doors.dialect import MOST_UNSENT_BYTES, Dialect, Outgoing
+from antiphon.server.doors.ice import gather_our_way
 from antiphon.server.doors.media import OpusTrack, Reorderer
 from antiphon.server.exchange import Exchange
 from antiphon.settings import WebRtcSettings
 
-GATHER_S = 1.0  # for a STUN or TURN server to answer
 EARLY_EVENTS = 200
 MOST_UNREAD = 200  # messages, of at most 64 KiB each
 log = logging.getLogger(__name__)
@@ -65,7 +64,7 @@ class _Peer:
             return await self._negotiate(offer)
         except BaseException as error:
             await self._close()
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not isinstance(error, ClientError):
                 raise ClientError(
                     "invalid_sdp", f"The offer cannot be used: {error or type(error).__name__}"
                 ) from error
@@ -80,9 +79,8 @@ class _Peer:
         try:
             await asyncio.wait(tasks, timeout=self._settings.connect_timeout_s, return_when=asyncio.FIRST_COMPLETED)
             if self._connection.connectionState != "connected" or self._dialect.gone.is_set():
-                log.warning(
-                    "Call %s never connected. Can the caller reach this machine over UDP?", self._slot.session.call.id
-                )
+                advice = "Can the caller reach it over UDP? See webrtc.ports, webrtc.advertise and webrtc.turn."
+                log.warning("Call %s never connected to this machine. %s", self._slot.session.call.id, advice)
                 return
             self._dialect.connect()
             work = (self._listen(self._audio.receiver.track), self._read(), self._watch(), self._dialect.beat())
@@ -118,15 +116,9 @@ class _Peer:
                 other.direction = "inactive"  # nobody would read its frames
         transports = [transceiver.receiver.transport for transceiver in self._connection.getTransceivers()]
         for transport in {*transports, *([self._connection.sctp.transport] if self._connection.sctp else [])}:
-            self._bind(transport.transport.iceGatherer._connection)
+            gather_our_way(transport.transport.iceGatherer._connection, self._settings)
         await self._connection.setLocalDescription(await self._connection.createAnswer())
         return self._connection.localDescription.sdp
-
-    def _bind(self, ice: Any) -> None:
-        """aioice leaves out loopback, which may be all that a machine has, and waits five seconds for STUN."""
-        addresses = list(map(str, self._settings.addresses)) or [*get_host_addresses(True, True), "127.0.0.1"]
-        gather = type(ice).get_component_candidates
-        ice.get_component_candidates = lambda component, **_: gather(ice, component, addresses, GATHER_S)
 
     def _state_changed(self) -> None:
         state = self._connection.connectionState

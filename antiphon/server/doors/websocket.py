@@ -10,6 +10,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from antiphon.errors import ClientError
+from antiphon.server.cluster.node import RELAYED, Elsewhere
+from antiphon.server.cluster.relay import pass_socket
 from antiphon.server.doors.dialect import MOST_BYTES, MOST_UNSENT_BYTES, Dialect, Outgoing, Send
 
 T = TypeVar("T")
@@ -27,14 +29,21 @@ class WatchedSocket(WebSocketsSansIOProtocol):
             alive()
         super().data_received(data)
 
+    def start_keepalive(self) -> None:
+        if RELAYED.encode() not in dict(self.scope["headers"]):  # a relay would answer for a client that has gone
+            super().start_keepalive()
+
 
 @contextlib.asynccontextmanager
 async def accepted(socket: WebSocket, kind: type[Dialect], subprotocol: str | None = None) -> AsyncIterator[None]:
     """Opens the socket, and closes it as the protocol would have it, error or not."""
     await socket.accept(subprotocol if subprotocol in socket.scope["subprotocols"] else None)
-    error = None
+    error = closing = None
     try:
-        yield
+        try:
+            yield
+        except Elsewhere as where:
+            closing = await pass_socket(socket.app.state.node, where, socket)
     except ClientError as raised:
         error = raised
     except WebSocketDisconnect:
@@ -43,7 +52,7 @@ async def accepted(socket: WebSocket, kind: type[Dialect], subprotocol: str | No
         async with asyncio.timeout(FAREWELL_S):
             if error and (refusal := kind.refusal(error)):
                 await socket.send(_framed(refusal))
-            code, reason = kind.closing(error)
+            code, reason = closing or kind.closing(error)
             await socket.close(code, reason.encode()[:123].decode(errors="ignore"))
 
 
@@ -56,6 +65,9 @@ async def started(socket: WebSocket, kind: type[Dialect], start: Callable[[str |
                     if len(message := await _next(socket)) > MOST_BYTES:
                         raise ClientError("message_too_large", f"A message is over the limit of {MOST_BYTES} bytes.")
                     return await start(message)
+                except Elsewhere as where:
+                    where.opening = message
+                    raise
                 except ClientError as error:
                     if error.status in (429, 503) or not (refusal := kind.refusal(error)):
                         raise

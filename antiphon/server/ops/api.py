@@ -6,19 +6,21 @@ import contextlib
 from typing import IO, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection
 
 from antiphon.errors import ClientError
 from antiphon.server import downloads
 from antiphon.server.access import Access
+from antiphon.server.cluster.node import RELAYED
+from antiphon.server.cluster.relay import pass_request
 from antiphon.server.doors.shapes import Shape, parse, read_body, read_object
 from antiphon.server.exchange import Exchange
 from antiphon.server.ops.metrics import Metrics
 from antiphon.server.slot import Slot
-from antiphon.server.store import audit, contents, keys, reports
+from antiphon.server.store import audit, contents, keys, reports, seats
 from antiphon.server.store.database import StoreDown
 from antiphon.server.store.ledger import Row
 from antiphon.settings import Name
@@ -69,12 +71,19 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     async def live_calls(request: Request) -> Response:
         sees = (await access.holder(request, "admin")).sees
         slots = [slot for slot in exchange.slots.values() if sees in (None, slot.session.call.tenant)]
-        return _json([_live(slot) for slot in slots if slot.meter.began is not None])
+        calls = [_live(slot) for slot in slots if slot.meter.began is not None]
+        if RELAYED not in request.headers:
+            others = await database.read(seats.nodes, sees) - {exchange.node.url}
+            asking = (pass_request(exchange.node, url, request, answer_s=2) for url in sorted(others))
+            for answer in await asyncio.gather(*asking, return_exceptions=True):
+                if isinstance(answer, Response) and answer.status_code == 200:
+                    calls += from_json(bytes(answer.body))
+        return _json(sorted(calls, key=lambda call: call["started_ms"]))
 
     @router.post("/v1/calls/{call_id}/hangup")
     async def hang_up(request: Request, call_id: str) -> Response:
         holder = await access.holder(request, "admin")
-        session = exchange.find(call_id, holder.sees).session
+        session = (await exchange.find(call_id, holder.sees)).session
         session.close()
         await asyncio.wait([exchange.spawn(log_when_possible(holder.id, session.call.tenant, call_id))], timeout=1)
         return Response(status_code=204)
@@ -119,7 +128,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     async def scrape(request: Request) -> Response:
         if (await access.holder(request, "read")).sees:
             raise ClientError("forbidden_tenant", "Metrics cover every tenant, so they need a key made for all.", 403)
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return router
 
@@ -138,6 +147,7 @@ def _live(slot: Slot) -> Row:
         "id": call.id,
         "tenant": call.tenant,
         "agent": call.agent,
+        "started_ms": tab.started_ms,
         "occupied_ms": tab.occupied_ms,
         "connected": slot.meter.connected,
         "tasks": [entry.task.name for entry in slot.session.desk.board.running],

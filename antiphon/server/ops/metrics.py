@@ -1,8 +1,10 @@
 """Prometheus metrics. No label is anything that a client can choose."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from antiphon.conversation import events
+from antiphon.server.cluster.workers import this_worker
 from antiphon.server.exchange import Exchange
 from antiphon.server.slot import Slot
 
@@ -11,19 +13,21 @@ WAITS_S = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.5, 2, 3, 5, 10)
 
 class Metrics:
     def __init__(self, exchange: Exchange) -> None:
-        self.registry = registry = CollectorRegistry()
+        self._exchange = exchange
+        self._shown = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        if this_worker():  # whichever is asked answers for all
+            self._shown = CollectorRegistry()
+            MultiProcessCollector(self._shown)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, "antiphon", registry=registry)
 
         def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(name, meaning, namespace="antiphon", registry=registry)
+            return Gauge(name, meaning, namespace="antiphon", registry=registry, multiprocess_mode="livesum")
 
-        gauge("calls_in_progress", "Calls that hold a slot").set_function(lambda: len(exchange.slots))
-        gauge("calls_unwritten", "Ended calls that are not yet in the ledger").set_function(
-            lambda: sum(bool(account.ended) for account in exchange.keeper.accounts.values())
-        )
+        self._in_progress = gauge("calls_in_progress", "Calls that hold a slot")
+        self._unwritten = gauge("calls_unwritten", "Ended calls that are not yet in the ledger")
         self._ended = counter("calls_ended", "Calls that have ended", "tenant", "agent", "reason")
         self._occupied = counter("occupied_seconds", "Of calls, up to their end", "tenant", "agent")
         self._tasks = counter("tasks", "Tasks that have ended", "state")
@@ -38,6 +42,15 @@ class Metrics:
         refused = counter("calls_refused", "Calls that were not admitted", "code")
         exchange.on_refusal = lambda error: refused.labels(error.code).inc()
         exchange.observers.append(self._observe)
+        exchange.keeper.on_heartbeat = self._count
+
+    def text(self) -> bytes:
+        self._count()
+        return generate_latest(self._shown)
+
+    def _count(self) -> None:
+        self._in_progress.set(len(self._exchange.slots))
+        self._unwritten.set(sum(bool(account.ended) for account in self._exchange.keeper.accounts.values()))
 
     def _observe(self, slot: Slot, event: events.Event) -> None:
         call = slot.session.call

@@ -28,6 +28,20 @@ async function openMicrophone(deviceId) {
   }
 }
 
+async function ask(path, key, request) {
+  const response = await fetch(path, {
+    method: request ? "POST" : "GET",
+    signal: AbortSignal.timeout(CONNECT_MS),
+    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
+    body: JSON.stringify(request),
+  }).catch(() => {
+    throw new CallError("The server could not be reached. Is it still running?", "lost");
+  });
+  const body = await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } }));
+  if (body.error) throw new CallError(body.error.message, response.status >= 500 ? "lost" : body.error.code);
+  return body;
+}
+
 export class Call {
   #peer = new RTCPeerConnection({ iceServers: [] });
   #channel = this.#peer.createDataChannel("oai-events");
@@ -57,28 +71,16 @@ export class Call {
       if (this.#ended) return track.stop();
       track.enabled = !muted;
       this.#sender = this.#peer.addTrack(track);
+      this.#peer.setConfiguration({ iceServers: (await ask("v1/ice_servers", key)).ice_servers });
       await this.#peer.setLocalDescription();
-      const sdp = await this.#exchange(this.#peer.localDescription.sdp, key, resume);
-      await this.#peer.setRemoteDescription({ type: "answer", sdp });
+      const session = { model: new URLSearchParams(location.search).get("agent") ?? "antiphon" };
+      const transport = { type: "webrtc", sdp: this.#peer.localDescription.sdp };
+      const answer = await ask("v1/live/sessions", key, { session, resume, transport });
+      await this.#peer.setRemoteDescription({ type: "answer", sdp: answer.transport.sdp });
       this.#timer = setTimeout(() => this.end(new CallError(UNREACHABLE, "lost")), CONNECT_MS);
     } catch (error) {
       this.end(error);
     }
-  }
-
-  async #exchange(sdp, key, resume) {
-    const model = new URLSearchParams(location.search).get("agent") ?? "antiphon";
-    const response = await fetch("v1/live/sessions", {
-      method: "POST",
-      signal: AbortSignal.timeout(CONNECT_MS),
-      headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
-      body: JSON.stringify({ session: { model }, resume, transport: { type: "webrtc", sdp } }),
-    }).catch(() => {
-      throw new CallError("The server could not be reached. Is it still running?", "lost");
-    });
-    const body = await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } }));
-    if (body.error) throw new CallError(body.error.message, response.status >= 500 ? "lost" : body.error.code);
-    return body.transport.sdp;
   }
 
   send(type) {

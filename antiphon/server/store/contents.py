@@ -35,6 +35,7 @@ class Past:
     setup: Row | None
     history: list[Message]
     untold: list[Announcement]
+    unfinished_keys: dict[str, str]
 
 
 def begin(connection: Connection, tab: Tab, setup: Row | None, parent: str | None) -> None:
@@ -172,8 +173,7 @@ def _transcript(entries: Sequence[Row]) -> list[Row]:
 
 def _past(connection: Connection, content: Any) -> Past:
     entries = _entries(connection, content.call_id)
-    untold: list[Row] = next((entry["results"] for entry in reversed(entries) if entry["type"] == "untold"), [])
+    latest: Row = next((entry for entry in reversed(entries) if entry["type"] == "untold"), {})
+    untold = [Announcement(**one, kind="result") for one in latest.get("results", [])]
     history = [Message(**message) for message in _transcript(entries)]
-    return Past(
-        content.call_id, content.agent, content.setup, history, [Announcement(**one, kind="result") for one in untold]
-    )
+    return Past(content.call_id, content.agent, content.setup, history, untold, latest.get("keys", {}))

@@ -32,7 +32,7 @@ class StoreDown(ClientError):
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, upgrade: bool = True) -> None:
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._exports = ThreadPoolExecutor(1, "export")  # however many are asked for, heartbeats go on
         self._problem = ""
@@ -40,9 +40,16 @@ class Database:
         name = "store.url" if url else str(settings.data_dir / FILE)
         try:
             self.engine = _postgresql(url.get_secret_value()) if url else _sqlite(settings)
-            self._upgrade(name)
+            if self.format != FORMAT and upgrade:
+                self._upgrade(name)
         except (OSError, SQLAlchemyError, sqlite3.Error) as error:
             raise SetupError(f"Cannot open {name}: {cause(error)}") from error
+
+    @property
+    def format(self) -> str | None:
+        with self.reading() as connection:
+            versioned = inspect(connection).has_table("alembic_version")
+            return connection.scalar(text("SELECT version_num FROM alembic_version")) if versioned else None
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -114,10 +121,6 @@ class Database:
             raise StoreDown from error
 
     def _upgrade(self, name: str) -> None:
-        with self.reading() as connection:
-            versioned = inspect(connection).has_table("alembic_version")
-            if versioned and connection.scalar(text("SELECT version_num FROM alembic_version")) == FORMAT:
-                return
         from alembic import command, config, util  # slow to import, and seldom needed
 
         try:

@@ -24,6 +24,19 @@ class OpenCall(Base):
     tab: Mapped[dict[str, Any]]
 
 
+class Seat(Base):
+    """Where a call in progress is, so that any node can count it and find it."""
+
+    __tablename__ = "seats"
+
+    call_id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str] = mapped_column(index=True)
+    machine: Mapped[str]  # the same for all of one server's workers
+    node: Mapped[str | None]  # the URL of its process, if others can reach it
+    handle: Mapped[str | None]  # the digest of what resumes it
+    taken: Mapped[bool]  # whether it counts towards limits
+
+
 class Charge(Base):
     """What one call owes for one UTC day. The database refuses to change or delete these."""
 
@@ -92,6 +105,19 @@ class Key(Base):
     scopes: Mapped[str]  # separated by spaces
     created_ms: Mapped[int]
     revoked_ms: Mapped[int | None]
+
+
+class ShortKey(Base):
+    __tablename__ = "short_keys"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str] = mapped_column(index=True)
+    maker: Mapped[str]  # the id of the key that made it
+    settings: Mapped[dict[str, Any]]  # what its maker fixed, in its protocol's terms
+    expires_ms: Mapped[int] = mapped_column(index=True)
+    starts_by_ms: Mapped[int]
+    uses_left: Mapped[int | None]
+    handles: Mapped[str]  # digests, separated by spaces, of its own calls, which it may resume without a use
 
 
 class Change(Base):

@@ -1,6 +1,4 @@
 import contextlib
-import math
-import time
 from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, WebSocket
@@ -14,7 +12,9 @@ from antiphon.server.doors.gemini.dialect import Gemini
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import parse, read_body, read_object
 from antiphon.server.exchange import Exchange
-from antiphon.server.passes import AUTH_TOKEN, Pass
+from antiphon.server.store import passes
+from antiphon.server.store.database import StoreDown
+from antiphon.server.store.passes import AUTH_TOKEN
 
 VERSIONS = ("v1", "v1beta", "v1alpha")
 LONGEST_TOKEN_S = 20 * 3600
@@ -28,19 +28,20 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
             if not (setup := parse(shapes.ClientMessage, read_object(message)).setup):
                 raise ClientError("invalid_event", "Expected setup as the first message.")
             setup = parse(shapes.TokenRequest, grant.settings).constrain(setup)
-            overrides, tenant = Overrides(exchange.settings), grant.maker.tenant
+            overrides, tenant = Overrides(exchange.settings), grant.tenant
             options, handle = (
                 await setup.options(overrides),
                 setup.session_resumption and setup.session_resumption.handle,
             )
-            with contextlib.nullcontext() if handle in grant.handles else grant.used():
+            async with grant.used(exchange.database, handle or None):
                 if handle:
                     slot = await exchange.resume(tenant, handle, options)
                 else:
                     slot = await exchange.admit(tenant, setup.model.removeprefix("models/"), options)
             if setup.session_resumption:
-                grant.handles.add(slot.make_resumable())
-            return Gemini(slot, setup, overrides, grant.expires - time.monotonic())
+                with contextlib.suppress(StoreDown):  # the call goes on, though resuming it will cost a use
+                    await grant.may_resume(exchange.database, slot.make_resumable())
+            return Gemini(slot, setup, overrides, grant.left_s)
 
         async with websocket.accepted(socket, Gemini):
             grant = await access.grant(socket, AUTH_TOKEN)
@@ -53,9 +54,8 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         if not 0 < starts_s <= lasts_s <= LONGEST_TOKEN_S:
             raise ClientError("invalid_value", "Expected a token's times to fall within the next 20 hours.")
         await given.constrain(shapes.Setup()).options(Overrides(exchange.settings))  # its mistakes show now
-        now = time.monotonic()
-        grant = Pass(maker, fields, now + lasts_s, now + starts_s, given.uses or math.inf)
-        return {"name": access.passes.issue(AUTH_TOKEN, grant)}
+        terms = (fields, lasts_s, starts_s, given.uses or None)
+        return {"name": await exchange.database.write(passes.issue, AUTH_TOKEN, maker, *terms)}
 
     for version in VERSIONS:
         service = f"ws/google.ai.generativelanguage.{version}.GenerativeService.BidiGenerateContent"

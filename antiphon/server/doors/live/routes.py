@@ -63,11 +63,12 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
     @router.websocket("/{call_id}/attach")
     async def attach(socket: WebSocket, call_id: str) -> None:
         async with websocket.accepted(socket, Live):
-            await websocket.observe(socket, exchange.find(call_id, await access.tenant(socket)).door_as(Live))
+            slot = await exchange.find(call_id, await access.tenant(socket))
+            await websocket.observe(socket, slot.door_as(Live))
 
     @router.post("/{call_id}/hangup")
     async def hang_up(request: Request, call_id: str) -> Response:
-        exchange.find(call_id, await access.tenant(request)).session.close()
+        (await exchange.find(call_id, await access.tenant(request))).session.close()
         return Response()
 
     @router.websocket("/{call_id}/fork")

@@ -17,7 +17,8 @@ from antiphon.server.doors.realtime.config import Config
 from antiphon.server.doors.realtime.dialect import Realtime
 from antiphon.server.doors.shapes import parse, read_body, read_object, unsupported
 from antiphon.server.exchange import Exchange
-from antiphon.server.passes import CLIENT_SECRET, Pass
+from antiphon.server.store import passes
+from antiphon.server.store.passes import CLIENT_SECRET, Pass
 
 CALLS = "/v1/realtime/calls"
 
@@ -31,13 +32,14 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         model = config.fixed.get("model") or asked.get("model") or query.get("model") or config.parsed.model
         intent = {"type": "transcription"} if query.get("intent") == "transcription" else {}
         config = await config.changed(intent | asked | {"model": model or "antiphon"})
-        return Realtime(await exchange.admit(grant.maker.tenant, config.parsed.model, config.options), config)
+        return Realtime(await exchange.admit(grant.tenant, config.parsed.model, config.options), config)
 
     @router.websocket("")
     async def connect(socket: WebSocket, call_id: str | None = None) -> None:
         async with websocket.accepted(socket, Realtime, subprotocol="realtime"):
             if call_id:
-                await websocket.observe(socket, exchange.find(call_id, await access.tenant(socket)).door_as(Realtime))
+                slot = await exchange.find(call_id, await access.tenant(socket))
+                await websocket.observe(socket, slot.door_as(Realtime))
             else:
                 await websocket.converse(socket, await admit(socket, await access.grant(socket, CLIENT_SECRET), {}))
 
@@ -51,7 +53,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
 
     @router.post("/calls/{call_id}/hangup")
     async def hang_up(request: Request, call_id: str) -> Response:
-        exchange.find(call_id, await access.tenant(request)).session.close()
+        (await exchange.find(call_id, await access.tenant(request))).session.close()
         return Response()
 
     @router.post("/calls/{call_id}/{action}")
@@ -64,7 +66,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
         given = parse(shapes.SecretRequest, read_object(await read_body(request) or b"{}"))
         config = await Config.initial(given.session, Overrides(exchange.settings))
         seconds = given.expires_after.seconds
-        value = access.passes.issue(CLIENT_SECRET, Pass(maker, given.session, time.monotonic() + seconds))
+        value = await exchange.database.write(passes.issue, CLIENT_SECRET, maker, given.session, seconds)
         return {"value": value, "expires_at": int(time.time()) + seconds, "session": config.resource(new_id("sess"))}
 
     return router

@@ -1,4 +1,4 @@
-"""The ledger, calls' content, keys, the audit log and the outbox."""
+"""The ledger, calls' seats and content, keys, the audit log and the outbox."""
 
 from typing import Any
 
@@ -13,6 +13,14 @@ TEXT, NUMBER = sa.Text, sa.BigInteger
 
 def upgrade() -> None:
     _table("open_calls", "id", id=TEXT, tenant=TEXT, beat=NUMBER, tab=sa.JSON)
+    _table(
+        "seats",
+        "call_id",
+        indexed="tenant",
+        optional="node handle",
+        **dict.fromkeys(("call_id", "tenant", "machine", "node", "handle"), TEXT),
+        taken=sa.Boolean,
+    )
     _table(
         "charges",
         "call_id number",
@@ -58,6 +66,15 @@ def upgrade() -> None:
         revoked_ms=NUMBER,
     )
     op.create_index("ix_keys_digest", "keys", ["digest"], unique=True)
+    _table(
+        "short_keys",
+        "digest",
+        indexed="tenant expires_ms",
+        optional="uses_left",
+        **dict.fromkeys(("digest", "tenant", "maker", "handles"), TEXT),
+        **dict.fromkeys(("expires_ms", "starts_by_ms", "uses_left"), NUMBER),
+        settings=sa.JSON,
+    )
     _table(
         "changes",
         "id",

@@ -1,39 +1,18 @@
-"""The two ways to run Whisper: OpenVINO, quickest on a CPU, and faster-whisper, which also runs on CUDA."""
+"""Whisper on OpenVINO, the quickest on a CPU. It takes one window at a time."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
-from faster_whisper import WhisperModel
 from numpy.typing import NDArray
 
 from antiphon.models.graphs import compiled, log_softmax, read
 from antiphon.models.processor import give_up_if_unwanted
+from antiphon.models.whisper.engine import Decoded, Prompt
 
 GROUP = 32  # activations share a scale in groups of this many: Whisper mishears with larger ones
 PAD_TO = 8  # the decoder compiles kernels for each new length, so lengths are rounded up
-
-
-@dataclass(frozen=True)
-class Decoded:
-    tokens: list[int]
-    log_probability: float  # per token
-    no_speech: float
-
-
-class Engine(Protocol):
-    def listen(self, features: NDArray[np.float32]) -> None:
-        """Encode a window, which the other methods then read."""
-
-    def warm_up(self, prompt: list[int]) -> None: ...
-
-    def languages(self) -> dict[str, float]: ...
-
-    def decode(self, prompt: list[int], guess: Sequence[int], most: int) -> Decoded:
-        """Decode greedily. A good `guess` may save time but never changes the result."""
 
 
 class OpenVinoEngine:
@@ -49,7 +28,7 @@ class OpenVinoEngine:
         self._languages = {name.strip("<|>"): token for name, token in config.get("lang_to_id", {}).items()}
 
     def listen(self, features: NDArray[np.float32]) -> None:
-        self._encoder.infer([features[None]], share_outputs=True)
+        self._encoder.infer([features], share_outputs=True)
         for index, memory in enumerate(self._encoder.output_tensors):
             self._decoder.set_input_tensor(2 + index, memory)
 
@@ -58,11 +37,15 @@ class OpenVinoEngine:
             for rows in (2, length):
                 self._logits([0] * length, [0] * rows)
 
-    def languages(self) -> dict[str, float]:
+    def languages(self) -> list[dict[str, float]]:
         logits = self._logits([self._start], [0])[0, list(self._languages.values())]
-        return dict(zip(self._languages, np.exp(log_softmax(logits)).tolist(), strict=True))
+        return [dict(zip(self._languages, np.exp(log_softmax(logits)).tolist(), strict=True))]
 
-    def decode(self, prompt: list[int], guess: Sequence[int], most: int) -> Decoded:
+    def decode(self, prompts: Sequence[Prompt]) -> list[Decoded]:
+        [prompt] = prompts
+        return [self._decode(prompt.tokens, prompt.guess, prompt.most)]
+
+    def _decode(self, prompt: list[int], guess: Sequence[int], most: int) -> Decoded:
         tokens: list[int] = []
         total, no_speech = 0.0, None
         ahead = list(guess)
@@ -94,29 +77,3 @@ def _after(guess: Sequence[int], tokens: list[int]) -> list[int]:
     """What the guess says next, from where it falls back in step with the tokens."""
     places = [index for index, token in enumerate(guess) if token == tokens[-1] and abs(index - len(tokens)) < 8]
     return list(guess[min(places, key=lambda index: abs(index + 1 - len(tokens))) + 1 :]) if places else []
-
-
-class FasterWhisperEngine:
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
-        precision = "int8" if device == "cpu" else "int8_float16"
-        self._whisper = WhisperModel(str(folder), device=device, compute_type=precision, cpu_threads=threads)
-
-    def listen(self, features: NDArray[np.float32]) -> None:
-        self._encoded = self._whisper.encode(features)
-
-    def warm_up(self, prompt: list[int]) -> None:
-        self.decode(prompt, [], 2)
-
-    def languages(self) -> dict[str, float]:
-        return {name.strip("<|>"): odds for name, odds in self._whisper.model.detect_language(self._encoded)[0]}
-
-    def decode(self, prompt: list[int], guess: Sequence[int], most: int) -> Decoded:
-        [result] = self._whisper.model.generate(
-            self._encoded,
-            [prompt],
-            beam_size=1,
-            max_length=min(448, 2 * (len(prompt) + most)),  # CTranslate2 generates at most half of this
-            return_scores=True,
-            return_no_speech_prob=True,
-        )
-        return Decoded(result.sequences_ids[0][:most], result.scores[0], result.no_speech_prob)

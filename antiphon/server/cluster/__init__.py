@@ -1,0 +1,1 @@
+"""What lets several processes, on one machine or many, act as one server."""
