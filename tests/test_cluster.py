@@ -62,6 +62,29 @@ async def test_a_tenants_limit_holds_across_nodes_however_its_calls_race(store, 
             assert [await admitted(node) for node in nodes * 2] == [True, True, True, False]
 
 
+async def test_a_held_call_cannot_come_back_to_a_place_that_another_node_has_given_away(tmp_path):
+    async with two_nodes(tmp_path, tenants={"default": {"max_calls": 1}}) as (one, two):
+        async with resuming(one) as client:
+            handle = await handle_of(client)
+        while (await first_event(two))["type"] != "ready":
+            await asyncio.sleep(0.05)
+        await eventually(lambda: not two.exchange.slots)
+        async with over_pcm(two.url), connected(one, GEMINI) as client:
+            _, reason = await test_gemini.closed_with(client, setup={"sessionResumption": {"handle": handle}})
+
+    assert "limit of 1" in reason
+
+
+async def test_a_call_that_was_resumed_while_its_node_could_not_be_asked_ends_there(store, tmp_path):
+    async with serving(tmp_path) as one, serving(tmp_path) as two, resuming(one) as first:
+        handle, [account] = await handle_of(first), one.exchange.keeper.accounts.values()
+        await one.exchange.keeper.saved(account)
+        async with resuming(two, handle):
+            await first.socket.wait_closed()
+            await eventually(lambda: not one.exchange.keeper.accounts)
+            assert len(two.exchange.slots) == 1
+
+
 async def test_a_full_node_is_not_ready_and_says_when_to_try_again(tmp_path):
     async with serving(tmp_path, max_calls=1) as server, as_holder(server, "any") as http:
         async with over_pcm(server.url):
@@ -242,7 +265,7 @@ async def test_workers_share_a_port_a_limit_and_metrics_and_one_that_dies_is_rep
     settings = {"ANTIPHON_WORKERS": "2", "ANTIPHON_MAX_CALLS": "12", "ANTIPHON_DATA_DIR": str(tmp_path)}
     with servers.module("tests.stand_in", **settings) as server:
         workers = server.process.children()
-        await eventually(lambda: all(len(worker.net_connections("tcp")) > 1 for worker in workers), 60)
+        await eventually(lambda: all(len(worker.net_connections("tcp")) >= 2 for worker in workers), 60)
         async with contextlib.AsyncExitStack() as stack, as_holder(server, "any") as http:
             calls = [await stack.enter_async_context(connected(server, REALTIME)) for _ in range(12)]
             ids = [(await call.until("session.created"))["session"]["id"] for call in calls]

@@ -38,6 +38,7 @@ from bench.accuracy import stock_whisper_folder
 from bench.recordings import read_clips
 from tests import fakes, llama_cpp, test_gemini
 from tests.serving import eventually, serving
+from tests.test_doors import first_event
 
 HELLO = [Message("user", "Hello.")]
 OUT_OF_MEMORY = {"error": {"message": "CUDA out of memory", "type": "InternalServerError", "param": None, "code": 500}}
@@ -122,7 +123,7 @@ async def test_with_no_second_the_caller_hears_an_apology_and_readiness_tells_th
         await client.until("turnComplete")
         return test_gemini.said(client)
 
-    (vllm := await flaky()).fault = fault  # even as we start
+    vllm = await flaky()
     llm = RemoteLLM(LlmEndpoint(base_url=vllm.url, timeout_s=1, server="vllm"), "m")
     models = replace(fakes.fake_models(), talker=llm, vital=[llm.upstream])
     async with (
@@ -130,11 +131,22 @@ async def test_with_no_second_the_caller_hears_an_apology_and_readiness_tells_th
         httpx2.AsyncClient() as http,
         test_gemini.started(server, **test_gemini.TRANSCRIBED) as client,
     ):
-        assert await answer() == APOLOGY
+        vllm.fault = fault
+        assert await answer() == APOLOGY and "model server" in (await first_event(server))["message"]
         assert await readiness() == {"status": "models_unavailable", "unavailable": ["talker"]}
         vllm.fault = None
         await eventually(lambda: llm.upstream.healthy)
         assert (await readiness(), await answer()) == ({"status": "ready"}, "First.")
+
+
+async def test_a_server_starts_before_its_model_server_and_becomes_ready_with_it(flaky, tmp_path):
+    (vllm := await flaky()).fault = "restarting"
+    llm = RemoteLLM(LlmEndpoint(base_url=vllm.url, server="vllm"), "m")
+    async with serving(tmp_path, models=replace(fakes.fake_models(), talker=llm, vital=[llm.upstream])) as server:
+        assert (await first_event(server))["type"] == "error"
+        vllm.fault = None
+        await eventually(lambda: llm.upstream.healthy)
+        assert (await first_event(server))["type"] == "ready"
 
 
 async def test_readiness_notices_a_server_that_goes_while_idle_and_a_stream_that_breaks(flaky):

@@ -66,13 +66,19 @@ def test_f17_a_caller_behind_a_nat_is_answered_through_forwarded_ports_and_throu
 
 @pytest.mark.skipif(not shutil.which("caddy"), reason="Caddy is not installed")
 async def test_behind_the_tls_proxy_callers_need_a_key_and_its_own_pages_may_call(tmp_path, capfd):
-    url = f"https://localhost:{servers.free_port()}"
+    url = f"https://localhost:{(port := servers.free_port())}"
     caddyfile = (
         (servers.ROOT / "deploy/Caddyfile").read_text().replace("admin off", "admin off\nauto_https disable_redirects")
     )
     (tmp_path / "Caddyfile").write_text(caddyfile)
     async with serving(tmp_path) as server:
-        settings = {"SITE": url, "TLS": "internal", "SERVER": server.url, "XDG_DATA_HOME": str(tmp_path)}
+        settings = {
+            "DOMAIN": "localhost",
+            "PORT": str(port),
+            "TLS": "internal",
+            "SERVER": server.url,
+            "XDG_DATA_HOME": str(tmp_path),
+        }
         starting = servers.program(
             ["caddy", "run", "--config", f"{tmp_path}/Caddyfile"], url, **settings, XDG_CONFIG_HOME=str(tmp_path)
         )

@@ -93,6 +93,10 @@ class Service(Protocol):
 
     setting: str
 
+    @property
+    def healthy(self) -> Sequence[object]:
+        """Its servers that worked when last asked."""
+
     async def problem(self) -> str:
         """Why it cannot be used just now, or nothing."""
 

@@ -59,11 +59,11 @@ def create_app(exchange: Exchange, access: Access) -> ASGIApp:
 def _across_sites(app: ASGIApp, origins: list[str]) -> ASGIApp:
     """Any page may offer a Realtime call, since from an unlisted site only a client secret is accepted."""
     listed, anywhere = (
-        CORSMiddleware(app, allowed, allow_methods=["POST"], allow_headers=["*"], expose_headers=["Location"])
+        CORSMiddleware(app, allowed, allow_methods=["GET", "POST"], allow_headers=["*"], expose_headers=["Location"])
         for allowed in (origins, ["*"])
     )
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        await (anywhere if scope.get("path") == realtime.CALLS else listed)(scope, receive, send)
+        await (anywhere if scope.get("path") in (realtime.CALLS, ice.SERVERS) else listed)(scope, receive, send)
 
     return dispatch

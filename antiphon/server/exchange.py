@@ -40,6 +40,7 @@ class Exchange:
         self.keeper = Keeper(database, settings, node)
         self.models: Models | None = None
         self.draining = False
+        self.keeper.on_superseded = self._supersede
         self.slots: dict[str, Slot] = {}
         self.observers: list[Callable[[Slot, Event], None]] = []
         self.on_refusal: Callable[[ClientError], None] = lambda error: None
@@ -85,6 +86,8 @@ class Exchange:
         if any(account.retired and account.handle == handle for account in self.keeper.accounts.values()):
             raise contents.unknown_handle()  # the store has yet to hear of it
         if not (slot := self._holding(tenant, handle)):
+            if self.draining:
+                raise _not_ready()
             await self._ask_for(tenant, handle)
             past = await self.database.read(contents.resumable, handle, tenant)
             if not (slot := self._holding(tenant, handle)):
@@ -98,15 +101,17 @@ class Exchange:
                 slot.session.desk.board.announcements += past.untold
                 slot.session.desk.board.inherited_keys = past.unfinished_keys
                 return slot
-        if self.draining and not slot.working:  # the next node that it tries will be handed the call
+        if self.draining and slot.can_move:  # the next node that it tries will be handed the call
             raise _not_ready()
+        if slot.gives_way:  # another node may have used its place
+            await self.keeper.seat_again(slot.account, [quota for _, quota in self._quotas(tenant)])
         slot.session.configure(options)
         return slot
 
     async def hand_over(self, handle: str) -> bool:
         """Another node has a client for this handle. Returns whether it is to carry on from the store."""
         slot = next((slot for slot in self.slots.values() if slot.account.handle == handle), None)
-        if slot and (slot.working or not self.draining):
+        if slot and not (self.draining and slot.can_move):
             return False
         if slot:
             slot.session.close("connection_lost", "shutdown")
@@ -147,6 +152,10 @@ class Exchange:
             await asyncio.wait(self._background, timeout=self.settings.reasoner.finish_within_s + 5)
         await self.keeper.finish()
 
+    def _supersede(self, call_id: str) -> None:
+        if slot := self.slots.get(call_id):
+            slot.session.close("connection_lost")
+
     def _holding(self, tenant: str, handle: str) -> Slot | None:
         slots = (slot for slot in self.slots.values() if slot.session.call.tenant == tenant)
         return next((slot for slot in slots if slot.account.handle == handle), None)
@@ -180,6 +189,8 @@ class Exchange:
         settings = self.settings
         if not self.models or self.draining:
             raise _not_ready()
+        if not all(service.healthy for service in self.models.vital):
+            raise ClientError("models_unavailable", "A model server is not answering. Try again shortly.", 503)
         for quota in quotas:
             if quota.taken_here >= quota.most:
                 raise quota.refusal

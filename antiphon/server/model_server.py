@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import signal
 from dataclasses import asdict
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from antiphon.conversation.audio import RATE, from_pcm16
+from antiphon.conversation.audio import RATE, from_pcm16, silence
 from antiphon.errors import ClientError
 from antiphon.models.hub import prepare
 from antiphon.models.loading import asr_recipe, load_whisper
@@ -59,9 +60,25 @@ def create_model_app(asr: ASR, settings: AsrSettings) -> FastAPI:
     async def refuse(request: Request, error: ClientError) -> Response:
         return JSONResponse({"error": error_body(error)}, error.status)
 
+    async def works() -> bool:
+        try:
+            await asr.transcribe(silence(RATE), settings.languages)
+        except RuntimeError:
+            return False
+        return True
+
+    @app.exception_handler(RuntimeError)
+    async def fail(request: Request, error: RuntimeError) -> Response:
+        log.error("Whisper failed: %s", error)
+        if not await works():
+            log.error("It fails on silence too. CUDA recovers only in a new process, so this one is stopping")
+            signal.raise_signal(signal.SIGTERM)
+        return JSONResponse({"error": {"message": f"Whisper failed: {error}"}}, 500)
+
     @app.get("/readyz")
     async def readiness() -> Response:
-        return JSONResponse({"status": "ready"})
+        due_in(1)
+        return JSONResponse({"status": "ready"}) if await works() else JSONResponse({"status": "failing"}, 503)
 
     @app.get("/v1/models")
     async def models(request: Request) -> Response:

@@ -69,13 +69,13 @@ class Server(uvicorn.Server):
                 f"Cannot use the certificate {settings.tls_cert} with the key {settings.tls_key}: {error}"
             ) from error
         super().__init__(config)
-        self._listeners = [listen(settings.host, settings.port, shared=bool(self._worker))]
-        self.url = self._url_of(settings.host, self._listeners[0])
+        self._listeners = [] if self._worker else [listen(settings.host, settings.port)]
+        self.url = self._url_of(settings.host, settings.port or self._listeners[0].getsockname()[1])
         cluster, self._opened = settings.cluster, asyncio.Event()
         if cluster.address or self._worker:
             address, offset = str(cluster.address or "127.0.0.1"), self._worker.index if self._worker else 0
             self._listeners.append(listen(address, cluster.port and cluster.port + offset, setting="[cluster]"))
-            node.url = self._url_of(address, self._listeners[1])
+            node.url = self._url_of(address, self._listeners[-1].getsockname()[1])
         if self._worker:
             node.machine = self._worker.machine
 
@@ -123,15 +123,16 @@ class Server(uvicorn.Server):
     async def _accept(self) -> None:
         if self._worker:
             asyncio.get_running_loop().add_reader(sys.stdin, self._orphaned)
-            await self._opened.wait()  # a caller had better wait than be refused while other workers are ready
+            await self._opened.wait()  # until then, the other workers get every caller
+            self._listeners.append(listen(self.exchange.settings.host, self.exchange.settings.port, shared=True))
         await self.serve(self._listeners)
 
     def _orphaned(self) -> None:
         asyncio.get_running_loop().remove_reader(sys.stdin)
         self.should_exit = True
 
-    def _url_of(self, host: str, listener: socket.socket) -> str:
-        return f"http{'s' * self.config.is_ssl}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    def _url_of(self, host: str, port: int) -> str:
+        return f"http{'s' * self.config.is_ssl}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 async def _kept_going(chore: Callable[[], Awaitable[None]]) -> None:

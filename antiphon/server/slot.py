@@ -45,10 +45,15 @@ class Slot:
     @property
     def gives_way(self) -> bool:
         """To a new call that needs its place."""
-        return self.held and not self.working
+        return self.held and not self._working
 
     @property
-    def working(self) -> bool:
+    def can_move(self) -> bool:
+        """To another node, with nothing lost."""
+        return bool(self.account.journal) and not self._working
+
+    @property
+    def _working(self) -> bool:
         return any(entry.tool.run for entry in self.session.desk.board.running)
 
     def make_resumable(self) -> str:

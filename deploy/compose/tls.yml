@@ -10,7 +10,7 @@ services:
     user: "1000:1000"
     restart: unless-stopped
     environment:
-      SITE: ${DOMAIN}
+      DOMAIN: ${DOMAIN}
       TLS: ${TLS:?an email address for Let's Encrypt, or internal}
       SERVER: server:8000
     ports:

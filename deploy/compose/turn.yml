@@ -4,6 +4,8 @@ services:
     environment:
       ANTIPHON_WEBRTC__TURN__URLS: '["turn:${PUBLIC_IP:?}:3478", "turn:${PUBLIC_IP}:3478?transport=tcp"]'
       ANTIPHON_WEBRTC__TURN__SECRET: ${TURN_SECRET:?choose one, such as the output of openssl rand -hex 24}
+    networks:
+      default: { ipv4_address: 172.29.71.200 } # so that the relay reaches it even where PUBLIC_IP is a router's
   antiphon-gpu: *server
 
   coturn:
@@ -16,8 +18,14 @@ services:
       - /etc/coturn/turnserver.conf
       - --static-auth-secret=${TURN_SECRET}
       - --allowed-peer-ip=${PUBLIC_IP}
+      - --allowed-peer-ip=172.29.71.200
     volumes:
       - ./deploy/turnserver.conf:/etc/coturn/turnserver.conf:ro
     healthcheck:
       test: [CMD, turnutils_stunclient, 127.0.0.1]
       timeout: 5s
+
+networks:
+  default:
+    ipam:
+      config: [{ subnet: 172.29.71.0/24 }]

@@ -125,5 +125,8 @@ def _reason(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "the model server did not answer in time"
     # A server may quote the prompt back, and the log holds no speech.
-    told = re.split(r"\b(?:input|content|messages|prompt)\\?['\"]", str(error))[0][:300] or type(error).__name__
+    told = (
+        re.split(r"input_value=|\b(?:input|content|messages|prompt)\\?['\"]", str(error))[0][:300]
+        or type(error).__name__
+    )
     return f"the model server {'refused' if isinstance(error, APIStatusError) else 'failed'}: {told}"

@@ -53,6 +53,7 @@ class Keeper:
     def __init__(self, database: Database, settings: Settings, node: Node) -> None:
         self.accounts: dict[str, Account] = {}
         self.on_heartbeat: Callable[[], None] = lambda: None
+        self.on_superseded: Callable[[str], None] = lambda call_id: None
         self._database, self._settings, self._node = database, settings, node
         self._time_due, self._content_due = asyncio.Event(), asyncio.Event()
 
@@ -61,6 +62,9 @@ class Keeper:
         tab = account.meter.tab
         self.accounts[tab.id] = account
         await self._database.write(self._open, tab, self._seat(account, tab), setup, parent, quotas)
+
+    async def seat_again(self, account: Account, quotas: Sequence[Quota]) -> None:
+        await self._database.write(self._sit, self._seat(account, account.meter.tab) | {"taken": True}, quotas)
 
     async def saved(self, account: Account) -> None:
         """Returns once another node could resume the call as it stands, or the database has had its chance."""
@@ -125,20 +129,32 @@ class Keeper:
                 account.settled = True
                 self._content_due.set()
 
+    async def _drop_superseded(self) -> None:
+        """Another node took these for dead, and has resumed them."""
+        owned = {
+            call_id: account.handle
+            for call_id, account in self.accounts.items()
+            if account.handle and account.written_retired is False
+        }
+        for call_id in await self._database.read(contents.superseded, owned) if owned else ():
+            self.accounts[call_id].handle = None
+            self.on_superseded(call_id)
+
     async def _write_content(self) -> None:
+        await self._drop_superseded()
         for call_id, account in list(self.accounts.items()):
             settled, saves, account.saves = account.settled, account.saves, []
             if account.journal and account.meter.began is not None:
-                if account.handle and account.retired is not account.written_retired:
-                    retired = account.retired
-                    await self._database.write(contents.set_handle, call_id, account.handle, retired)
-                    account.written_retired = retired
                 entries = account.journal.unwritten()
                 for start in range(0, len(entries), contents.AT_ONCE):
                     await self._database.write(
                         contents.append, call_id, some := entries[start : start + contents.AT_ONCE]
                     )
                     account.journal.written(some)
+                if account.handle and account.retired is not account.written_retired:  # once it leads to a history
+                    retired = account.retired
+                    await self._database.write(contents.set_handle, call_id, account.handle, retired)
+                    account.written_retired = retired
             for done in saves + account.saves * settled:
                 done.set()
             if settled:
@@ -165,17 +181,20 @@ class Keeper:
         parent: str | None,
         quotas: Sequence[Quota],
     ) -> None:
-        for quota in quotas:
-            seats.take_turns(connection, str(quota.scope))
-            if quota.taken_here + seats.taken(connection, list(self.accounts), **quota.scope) >= quota.most:
-                raise quota.refusal
+        self._sit(connection, seat, quotas)
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
         ledger.beat(connection, [tab])
-        seats.keep(connection, [seat])
         if self._settings.store.keep_days:
             contents.begin(connection, tab, setup, parent)
+
+    def _sit(self, connection: Connection, seat: Row, quotas: Sequence[Quota]) -> None:
+        for quota in quotas:
+            seats.take_turns(connection, str(quota.scope))
+            if quota.taken_here + seats.taken(connection, list(self.accounts), **quota.scope) >= quota.most:
+                raise quota.refusal
+        seats.keep(connection, [seat])
 
     def _beat(self, connection: Connection, snapshots: Sequence[_Snapshot]) -> dict[str, int]:
         going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]

@@ -21,8 +21,10 @@ from antiphon.server.access import Access
 from antiphon.server.doors.dialect import Json
 from antiphon.server.exchange import Exchange
 from antiphon.server.ports import media_socket
+from antiphon.server.store.passes import CLIENT_SECRET
 from antiphon.settings import Relay, WebRtcSettings
 
+SERVERS = "/v1/ice_servers"
 GATHER_S = 1.0  # for a STUN or TURN server to answer
 log = logging.getLogger(__name__)
 
@@ -30,9 +32,9 @@ log = logging.getLogger(__name__)
 def routes(exchange: Exchange, access: Access) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/v1/ice_servers")
+    @router.get(SERVERS)
     async def ice_servers(request: Request) -> Response:
-        await access.tenant(request)
+        await access.grant(request, CLIENT_SECRET)
         relay = exchange.settings.webrtc.turn
         return JSONResponse({"ice_servers": [_credentials(relay)] if relay else []}, 200, {"Cache-Control": "no-store"})
 
@@ -63,10 +65,10 @@ def gather_our_way(ice: Any, settings: WebRtcSettings) -> None:
         ]
         relayed = asyncio.create_task(type(ice).get_component_candidates(ice, component, [], GATHER_S))
         if reflections:
-            _, late = await asyncio.wait(reflections, timeout=GATHER_S)
-            for task in late:
-                task.cancel()
+            await asyncio.wait(reflections, timeout=GATHER_S)
         reflected = [task.result()[0] for task in reflections if task.done() and not task.exception()]
+        for task in reflections:
+            task.cancel()
         return [*_advertised(hosts, settings), *hosts, *reflected, *await relayed]
 
     ice.get_component_candidates = gather

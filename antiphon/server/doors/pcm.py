@@ -13,7 +13,7 @@ from antiphon.server.doors.formats import Format
 from antiphon.server.exchange import Exchange
 
 FORMAT = Format(rate=RATE)
-BUSY = ("not_ready", "server_full", "store_unavailable", "too_many_calls")
+BUSY = ("models_unavailable", "not_ready", "server_full", "store_unavailable", "too_many_calls")
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
 
 

@@ -50,6 +50,13 @@ def set_handle(connection: Connection, call_id: str, handle: str, retired: bool)
         connection.execute(update(Content).where(Content.call_id == call_id, _KEPT).values(handle=digest(handle)))
 
 
+def superseded(connection: Connection, handles: dict[str, str]) -> list[str]:
+    """Those calls whose handle now leads to another."""
+    query = select(Content.handle, Content.call_id).where(Content.handle.in_(list(map(digest, handles.values()))))
+    leads_to = {row.handle: row.call_id for row in connection.execute(query)}
+    return [call_id for call_id, handle in handles.items() if leads_to.get(digest(handle), call_id) != call_id]
+
+
 def append(connection: Connection, call_id: str, entries: Sequence[Row]) -> None:
     if connection.execute(
         update(Content).where(Content.call_id == call_id, _KEPT).values(written_ms=now_ms())

@@ -58,7 +58,7 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2
             timeoutSeconds: 3
-            failureThreshold: 1
+            failureThreshold: 2
           resources: {{ toJson .Values.media.resources }}
           volumeMounts:
             - { name: models, mountPath: /models }
@@ -72,6 +72,16 @@ spec:
         {{- end }}
 ---
 {{ include "antiphon.service" (list . "media" 8000) }}
+---
+# For the console, reports and hang-ups, which must work when every node is full.
+apiVersion: v1
+kind: Service
+metadata: {{- include "antiphon.metadata" (list . "control") | nindent 2 }}
+spec:
+  publishNotReadyAddresses: true
+  selector: {{- include "antiphon.labels" $part | nindent 4 }}
+  ports:
+    - port: 8000
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

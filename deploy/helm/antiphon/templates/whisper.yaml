@@ -24,8 +24,13 @@ spec:
             {{- range $name, $value := pick .Values.media.env "ANTIPHON_ASR__MODEL" "ANTIPHON_ASR__VOCABULARY" }}
             - { name: {{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }} }
             {{- end }}
-          readinessProbe:
+          startupProbe:
             httpGet: { path: /readyz, port: 8001 }
+            timeoutSeconds: 5
+            failureThreshold: 180
+          livenessProbe:
+            httpGet: { path: /readyz, port: 8001 }
+            timeoutSeconds: 5
           resources: {{ toJson .Values.whisper.resources }}
           volumeMounts:
             - { name: models, mountPath: /models }
