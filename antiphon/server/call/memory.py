@@ -18,7 +18,7 @@ from antiphon.models.protocols import LLM, Embedder, Vectors
 CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
 KEPT_SHARE = 0.3  # of the budget, after a compaction
 # Reading a recalled line delays the answer, so a question of general knowledge needs a closer match.
-RELEVANT, RELEVANT_TO_ANYONE, MOST_RECALLED = 0.3, 0.62, 2
+RELEVANT, RELEVANT_TO_ANYONE, MOST_RECALLED = 0.25, 0.62, 2
 _PERSONAL = re.compile(r"(?i)\b(?:my|our|I|we|us|your?|earlier|before|again|remind|was the|were the)\b")
 _SAID = "The caller said: "
 MOST_PINNED = 3
