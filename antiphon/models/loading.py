@@ -27,7 +27,7 @@ from antiphon.models.whisper.recogniser import LANGUAGES, Whisper
 from antiphon.settings import AsrSettings, LlmEndpoint, Settings
 
 THREADS = min(4, os.cpu_count() or 1)  # Whisper base and Piper gain nothing from more
-BATCHES = {"cpu": 1, "cuda": 16}  # on a CPU a batch takes nearly as long as its parts, and all wait for the last
+BATCHES = {"cpu": 1, "cuda": 4}  # past these, a batch takes nearly as long as its parts, and all wait for the last
 
 
 def asr_recipe(asr: AsrSettings) -> Recipe:

@@ -1,6 +1,7 @@
 // One WebRTC connection to the native API.
 
 const CONNECT_MS = 12000;
+const SILENT_MS = 2500;
 const UNREACHABLE = "The server answered, but no audio could get through. A firewall or VPN may be blocking UDP.";
 const MICROPHONE_PROBLEMS = {
   NotAllowedError: "The microphone is blocked. Allow it from the icon in the address bar, then press Talk again.",
@@ -58,6 +59,7 @@ export class Call {
     };
     this.#channel.onopen = () => {
       clearTimeout(this.#timer);
+      this.#watch();
       this.send("antiphon.resumable");
       this.send("antiphon.subscribe");
     };
@@ -81,6 +83,19 @@ export class Call {
     } catch (error) {
       this.end(error);
     }
+  }
+
+  // The server sends a packet every 20 ms. A browser takes five seconds or more to notice that it has stopped.
+  async #watch() {
+    let count = 0;
+    let grewAt = performance.now();
+    while (!this.#ended && performance.now() - grewAt < SILENT_MS) {
+      await new Promise((resolve) => setTimeout(resolve, 250));
+      const reports = [...(await this.#peer.getStats().catch(() => [])).values()];
+      const now = reports.find(({ type }) => type === "inbound-rtp")?.packetsReceived;
+      if (now > count) [count, grewAt] = [now, performance.now()];
+    }
+    this.end(new CallError("The connection to the server was lost.", "lost"));
   }
 
   send(type) {
