@@ -51,8 +51,9 @@ async def test_a_relays_credentials_need_a_key_expire_and_never_show_its_secret(
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("turnserver"), reason="needs root, coturn and nftables")
 def test_f17_a_caller_behind_a_nat_is_answered_through_forwarded_ports_and_through_nothing_but_the_relay(models):
     def ask(question):
+        clip = spoken(question)  # out here, where its voice can be downloaded
         with network.inside("caller"):
-            return asyncio.run(play(site.url, partial(over_webrtc, key=site.key), [spoken(question)], False))[0]
+            return asyncio.run(play(site.url, partial(over_webrtc, key=site.key), [clip], False))[0]
 
     with network.site() as site:
         network.run("router", "nft -f -", network.ONLY_THE_RELAY.replace("!=", ""))
