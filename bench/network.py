@@ -11,16 +11,20 @@ import contextlib
 import ctypes
 import json
 import os
+import random
 import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import typer
+from aioice.ice import StunProtocol
 
 from bench import servers
 from bench.accuracy import error_rate
@@ -36,7 +40,7 @@ FORWARDED = "; ".join(
 )
 ONLY_THE_RELAY = """table ip wall { chain through { type filter hook forward priority 0
     iifname "inward" udp dport != 3478 drop; }; }"""
-BAD_LINE = "delay 50ms 50ms loss 5%"  # each way
+LOSS, JITTER_S = 0.05, 0.05  # each way
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,26 @@ def site(**environment: str) -> Iterator[Site]:
         yield Site(server.url.replace("127.0.0.1", PUBLIC), key.decode().strip())
 
 
+@contextlib.contextmanager
+def bad_line() -> Iterator[None]:
+    """Drops, delays and so reorders packets at the caller's socket, since not every kernel has netem."""
+    chance, connection_made = random.Random(0), StunProtocol.connection_made
+
+    def impair(protocol: Any, transport: Any) -> None:
+        def carry(deliver: Callable[..., None], *packet: Any) -> None:
+            if chance.random() >= LOSS:
+                delay = JITTER_S + chance.uniform(-JITTER_S, JITTER_S)
+                asyncio.get_running_loop().call_later(delay, lambda: closing() or deliver(*packet))
+
+        closing = getattr(transport, "is_closing", lambda: False)  # a relay's transport has none
+        transport.sendto = partial(carry, transport.sendto)
+        protocol.datagram_received = partial(carry, protocol.datagram_received)
+        connection_made(protocol, transport)
+
+    with patch.object(StunProtocol, "connection_made", impair):
+        yield
+
+
 def main(folder: Path, limit: int | None = None) -> None:
     def measure(label: str) -> None:
         with inside("caller"):
@@ -122,14 +146,12 @@ def main(folder: Path, limit: int | None = None) -> None:
         errors = error_rate([clip.text or "" for clip in clips], [result.transcript for result in results])
         print(label, json.dumps(summary(results)), f"word error rate {errors:.1f}%", flush=True)
 
-    clips = read_clips(folder)[:limit]
+    if not (clips := [clip for clip in read_clips(folder) if clip.text][:limit]):
+        raise SystemExit(f"No recording in {folder} has a text in the manifest")
     with site() as found:
         measure("direct")
-        for link in ("inward", "outward"):
-            run("router", f"tc qdisc add dev {link} root netem {BAD_LINE}")
-        measure(BAD_LINE)
-        for link in ("inward", "outward"):
-            run("router", f"tc qdisc delete dev {link} root")
+        with bad_line():
+            measure("bad line")
         run("router", "nft -f -", ONLY_THE_RELAY)
         measure("relayed")
 
