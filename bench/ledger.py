@@ -18,6 +18,7 @@ import numpy as np
 import typer
 import websockets
 
+from antiphon.server.books.keeper import SWEEP_S
 from antiphon.server.store import ledger
 from antiphon.server.store.database import Database
 from antiphon.server.store.tab import DAY_MS, Tab
@@ -95,6 +96,7 @@ def under_kills(kills: int) -> None:
         with servers.module(SERVER) as server:
             lasted |= asyncio.run(killed(server))
     with servers.module(SERVER) as server:
+        time.sleep(2 * SWEEP_S)  # a call killed before its first heartbeat is not listed until it is settled
         billed = {call["id"]: call["occupied_ms"] for call in calls_of(server.url)}
     lost = [ms - billed.get(call_id, 0) for call_id, ms in lasted.items()]
     print(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from antiphon import Agent, Task, ToolError
 from antiphon.conversation import events
-from antiphon.delegation import functions
+from antiphon.delegation import functions, updates
 from tests import fakes
 from tests.scripted import ScriptedCall
 from tests.test_conversation import COUNTING
@@ -405,3 +405,10 @@ async def test_only_a_goodbye_ends_the_call(call, text):
     await call.says(text, then_s=5)
 
     assert not call.session.closed
+
+
+def test_a_status_keeps_a_topics_whole_clause_and_puts_no_full_stop_inside_its_sentence():
+    topic = updates._topic("Think about whether we should charge our customers by the minute or by the call.")
+
+    assert topic == "your request: whether you should charge your customers by the minute or by the call"
+    assert updates._spoken("Is it open on Friday?") == "Is it open on Friday"

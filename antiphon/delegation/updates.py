@@ -18,13 +18,13 @@ _VERBS = """
 _DOUBLING_VERBS = "cancel get log plan run set stop submit transfer"
 _GERUNDS = {verb: f"{verb.removesuffix('e')}ing" for verb in _VERBS.split()}
 _GERUNDS |= {verb: f"{verb}{verb[-1]}ing" for verb in _DOUBLING_VERBS.split()}
-TOPIC_WORDS = 8
+TOPIC_WORDS = 14
 _PREAMBLE = re.compile(
     r"(?i)^(?:(?:please|so|and|okay|now|can you|could you|I(?: need| want|'d like) you to|take your time|step by step|"
     r"think(?: (?:very|really|carefully|hard|deeply|through|about|over|it|this|that))*)\b[,:.]? ?)+"
 )
 _YOURS = {"i": "you", "me": "you", "we": "you", "my": "your", "our": "your", "i'm": "you're", "am": "are"}
-_LOOSE_END = re.compile(r"the|an?|to|for|of|in|on|at|with|and|or|if|your|you|is|are|that|than|\d+")
+_LOOSE_END = re.compile(r"the|an?|to|for|of|in|on|at|by|from|about|with|and|or|if|your|you|is|are|that|than|\d+")
 _STILL = (
     "Still {doing}, {elapsed} so far.",
     "It's been {elapsed}, and I'm still {doing}.",
@@ -136,7 +136,7 @@ def _spoken(value: Any) -> str:
         day = date.fromisoformat(value) if "-" in str(value) else None
     except (TypeError, ValueError):
         day = None
-    return f"{day:%A, %B} {day.day}" if day else str(value)[:120]
+    return f"{day:%A, %B} {day.day}" if day else str(value)[:120].rstrip(".?!")
 
 
 def _words(name: str) -> str:
