@@ -1,10 +1,10 @@
-FROM python:3.11.14-slim-bookworm
+FROM python:3.14.8-slim-bookworm
 
 # Add cuda for the image that runs Whisper on a GPU.
 ARG EXTRAS=otel,postgres
 COPY pyproject.toml README.md LICENSE /source/
 COPY antiphon /source/antiphon
-RUN python3 -m venv /opt/antiphon && /opt/antiphon/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
+RUN python3.14 -m venv /opt/antiphon && /opt/antiphon/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
 RUN useradd --uid 1000 --create-home antiphon && install -d -o antiphon -m 700 /data /models
 COPY configs /etc/antiphon
 

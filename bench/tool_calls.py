@@ -50,7 +50,9 @@ def matches(value: Any, accepted: Any) -> bool:
             and all(any(matches(value.get(key, ""), one) for one in options) for key, options in accepted.items())
         )
     if isinstance(accepted, list):
-        return isinstance(value, list) and len(value) == len(accepted) and all(map(matches, value, accepted))
+        return (
+            isinstance(value, list) and len(value) == len(accepted) and all(map(matches, value, accepted, strict=True))
+        )
     if isinstance(accepted, str) and isinstance(value, str):
         return re.sub(r"[ ,./_*^'-]", "", value.lower()) == re.sub(r"[ ,./_*^'-]", "", accepted.lower())
     return bool(value == accepted)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import ValidationError
@@ -15,7 +15,6 @@ from antiphon.errors import explain
 from antiphon.models.protocols import ToolSpec
 from antiphon.settings import McpServer, ToolOptions
 
-F = TypeVar("F", bound=Callable[..., Any])
 REQUEST_SCHEMA = {"type": "object", "properties": {"request": {"type": "string"}}, "required": ["request"]}
 
 
@@ -47,10 +46,10 @@ class Agent:
             self.add(replace(functions.function_tool(end_call, ToolOptions()), trigger=intents.says_goodbye))
 
     @overload
-    def tool(self, function: F, /) -> F: ...
+    def tool[F: Callable[..., Any]](self, function: F, /) -> F: ...
     @overload
-    def tool(self, /, **options: Any) -> Callable[[F], F]: ...
-    def tool(self, function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
+    def tool[F: Callable[..., Any]](self, /, **options: Any) -> Callable[[F], F]: ...
+    def tool[F: Callable[..., Any]](self, function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
         """Offer a function as a tool. The options are those of `ToolOptions`."""
 
         def register(function: F) -> F:

@@ -32,7 +32,7 @@ class Entry:
     tool: Tool
     task: Task
     scheduling: Telling
-    runner: "asyncio.Task[None] | None" = None
+    runner: asyncio.Task[None] | None = None
     error: Exception | None = None
     abandoned: bool = False  # cancelled only because the call ended
     updates: int = 0

@@ -27,7 +27,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Hooks:
-    changed: Callable[["Task"], None]
+    changed: Callable[[Task], None]
     announce: Callable[[Announcement], None]
     hang_up: Callable[[], None]
 

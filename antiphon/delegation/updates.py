@@ -134,7 +134,7 @@ def _spoken(value: Any) -> str:
         return ", ".join(map(_spoken, value.values() if isinstance(value, dict) else value))
     try:
         day = date.fromisoformat(value) if "-" in str(value) else None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         day = None
     return f"{day:%A, %B} {day.day}" if day else str(value)[:120].rstrip(".?!")
 

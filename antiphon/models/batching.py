@@ -6,22 +6,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
 
 from antiphon.models.processor import Processor, time_left
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 @dataclass(eq=False)
-class _Job(Generic[T, R]):
+class _Job[T, R]:
     item: T
     deadline: float
     answer: Future[R] = field(default_factory=Future)
 
 
-class Batched(Generic[T, R]):
+class Batched[T, R]:
     def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], processor: Processor, most: int) -> None:
         """The processor must have one thread."""
         self._work, self._processor, self._most = work, processor, most

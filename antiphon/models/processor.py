@@ -18,9 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # How long the asker of an urgent step has to ask for its next one before lesser work starts.
 FOLLOW_UP_S = 0.004
@@ -49,7 +47,7 @@ def give_up_if_unwanted() -> None:
         raise InterruptedError
 
 
-def _begin(step: Callable[[], T], unwanted: threading.Event) -> T:
+def _begin[T](step: Callable[[], T], unwanted: threading.Event) -> T:
     _unwanted.set(unwanted)
     return step()
 
@@ -63,7 +61,7 @@ class Processor:
         for _ in range(threads):
             threading.Thread(target=self._work, name="models", daemon=True).start()
 
-    async def run(self, step: Callable[[], T]) -> T:
+    async def run[T](self, step: Callable[[], T]) -> T:
         """A step whose asker is cancelled before it starts never runs."""
         future: Future[T] = Future()
         unwanted = threading.Event()

@@ -42,7 +42,7 @@ class Tokens:
     input: int = 0
     output: int = 0
 
-    def take(self) -> "Tokens":
+    def take(self) -> Tokens:
         """The count so far, which then starts again."""
         taken, self.input, self.output = Tokens(self.input, self.output), 0, 0
         return taken
@@ -59,7 +59,7 @@ class ASR(Protocol):
 
 
 class LLM(Protocol):
-    def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]: ...
+    def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str]: ...
 
     async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
         """Cache a prompt whose last message is still to be continued."""

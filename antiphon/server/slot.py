@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from antiphon.conversation.events import Closed, CloseReason, Event
 from antiphon.conversation.history import new_id
@@ -10,7 +10,6 @@ from antiphon.errors import ClientError
 from antiphon.server.books.keeper import Account
 from antiphon.server.call.session import Session
 
-T = TypeVar("T")
 TICK_S = 0.25
 
 
@@ -95,7 +94,7 @@ class Slot:
         """Stop holding it. Its client can still resume it from the store."""
         self.session.close(self._dropped_for)
 
-    def door_as(self, kind: type[T]) -> T:
+    def door_as[T](self, kind: type[T]) -> T:
         if not isinstance(self.door, kind):
             raise ClientError("session_not_found", "That call is not connected through this protocol.", 404)
         return self.door

@@ -40,7 +40,7 @@ class EmbeddedLLM:
         self._vocabulary = LLTokenizer(str(folder / "tokenizer.json"), config["vocab_size"], self._format.end)
         self._latest: tuple[list[int], Logits] = ([], np.zeros((0, 0), np.float32))
 
-    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]:
+    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str]:
         tokens = self._format.prompt(messages)
         used.input += len(tokens)
         text = DecodeStream(skip_special_tokens=True)

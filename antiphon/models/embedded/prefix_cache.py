@@ -15,9 +15,9 @@ BLOCK = 32  # fixed by OpenVINO's paged attention on a CPU
 @dataclass(eq=False)
 class _Block:
     index: int
-    parent: "_Block | None"
+    parent: _Block | None
     tokens: list[int] = field(default_factory=list)
-    children: "list[_Block]" = field(default_factory=list)
+    children: list[_Block] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

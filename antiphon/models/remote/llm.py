@@ -24,7 +24,7 @@ class RemoteLLM:
         probe = partial(self._create, messages=[Message("user", "Hello")], max_tokens=1)
         self.upstream = Upstream(setting, endpoint, model, probe)
 
-    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str, None]:
+    async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str]:
         async def begin(server: Server) -> tuple[Server, Any, str]:
             """A server that accepts a request and then stalls is passed over too."""
             options: dict[str, Any] = {
@@ -56,7 +56,7 @@ class RemoteLLM:
         extra = {"continue_final_message": True, "add_generation_prompt": False}
         try:
             completion = await self._ask(unfinished, extra=extra, max_tokens=1, logprobs=True, top_logprobs=20)
-        except (Refused, Unavailable):
+        except Refused, Unavailable:
             return None
         odds = _next_tokens(completion.choices[0])
         return sum(p for text, p in odds if _ENDING.fullmatch(text)) if odds else None
@@ -97,7 +97,7 @@ class RemoteLLM:
         )
 
 
-async def _texts(chunks: Any, used: Tokens) -> AsyncGenerator[str, None]:
+async def _texts(chunks: Any, used: Tokens) -> AsyncGenerator[str]:
     """A model's reasoning comes in a field of its own, and is never spoken."""
     async for chunk in chunks:
         _count(chunk, used)

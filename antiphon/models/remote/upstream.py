@@ -7,14 +7,13 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 from openai import APIStatusError, AsyncOpenAI, OpenAIError
 
 from antiphon.settings import Endpoint
 
-T = TypeVar("T")
 RECHECK_S, CHECK_S = 1, 2  # between checks, and for one
 OUR_MISTAKES = (400, 413, 422)  # which say nothing of a server's health
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Server:
     client: AsyncOpenAI
     model: str
     problem: str = ""
-    recovery: "asyncio.Task[None] | None" = None
+    recovery: asyncio.Task[None] | None = None
 
 
 class Upstream:
@@ -61,7 +60,7 @@ class Upstream:
     def healthy(self) -> list[Server]:
         return [server for server in self.servers if not server.problem]
 
-    async def ask(self, request: Callable[[Server], Awaitable[T]]) -> T:
+    async def ask[T](self, request: Callable[[Server], Awaitable[T]]) -> T:
         *others, last = sorted(self.servers, key=lambda server: bool(server.problem))
         for server in others:
             with contextlib.suppress(Unavailable):
@@ -93,7 +92,7 @@ class Upstream:
                 server.recovery = asyncio.create_task(self._recover(server))
             raise Unavailable(f"{server.setting}: {server.problem}") from None
 
-    async def _ask(self, server: Server, request: Callable[[Server], Awaitable[T]]) -> T:
+    async def _ask[T](self, server: Server, request: Callable[[Server], Awaitable[T]]) -> T:
         with self.blamed(server):
             async with asyncio.timeout(self._timeout_s):
                 answer = await request(server)

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import soxr
@@ -19,7 +18,6 @@ from antiphon.delegation.claims import NOT_DONE
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import TTS
 
-T = TypeVar("T")
 HURRY_S = 0.3  # of audio left, below which a phrase is cut short rather than leave a gap
 AHEAD_S = 3.0  # of audio ready, beyond which nothing more is made: the caller may interrupt
 NEARLY_HEARD_WORDS = 2  # people answer a question over its last words
@@ -42,7 +40,7 @@ class Manner:
 class Reply:
     def __init__(
         self,
-        text: str | AsyncGenerator[str, None],
+        text: str | AsyncGenerator[str],
         manner: Manner,
         mark: Callable[[str], None] = lambda stage: None,
         untrue: re.Pattern[str] | None = None,
@@ -69,7 +67,7 @@ class Reply:
     def cancel(self) -> None:
         self._making.cancel()
 
-    async def _make(self, text: str | AsyncGenerator[str, None]) -> None:
+    async def _make(self, text: str | AsyncGenerator[str]) -> None:
         try:
             await self._speak(text)
             if not self.playout.words:
@@ -86,14 +84,14 @@ class Reply:
             self.opened.set()
             self.grew.set()
 
-    async def _speak(self, text: str | AsyncGenerator[str, None]) -> None:
+    async def _speak(self, text: str | AsyncGenerator[str]) -> None:
         phrases = Phrases(drop_filler=not isinstance(text, str))
         if isinstance(text, str):
             phrases.add(text)
         else:
             written = ""
             async with aclosing(text):
-                while (piece := await _in_time(anext(text, None))) is not None:
+                while (piece := await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)) is not None:
                     self._mark("first_token")
                     if self._untrue and self._untrue.search(written := written + piece):
                         return await self._speak(f"Sorry, {NOT_DONE}" if self.playout.words else NOT_DONE)
@@ -110,7 +108,7 @@ class Reply:
         manner = self.manner
         before = [word.text.strip() for word in self.playout.words[-3:]]
         spoken = pronounce(words, manner.pronunciations, before) if manner.tts.language == "en" else words
-        speech = await _in_time(manner.tts.speak(spoken, unfinished, manner.speed))
+        speech = await asyncio.wait_for(manner.tts.speak(spoken, unfinished, manner.speed), STEP_TIMEOUT_S)
         samples = soxr.resample(speech.samples, speech.rate, manner.rate) * np.float32(manner.gain)
         self.playout.add(words, samples, [round(end * manner.rate) for end in speech.word_ends])
         self._mark("synthesis")
@@ -123,8 +121,3 @@ class Reply:
             await self.shrank.wait()
         if self.opened.is_set():
             due_in(self.ahead_s - HURRY_S)
-
-
-async def _in_time(step: Awaitable[T]) -> T:
-    async with asyncio.timeout(STEP_TIMEOUT_S):  # in Python 3.11, wait_for can swallow a cancellation
-        return await step

@@ -69,7 +69,7 @@ class OpusTrack(MediaStreamTrack):
         samples = samples if rate == OUT_RATE else soxr.resample(samples, rate, OUT_RATE)
         self._unsent = np.concatenate([self._unsent[-OUT_RATE:], samples])
 
-    async def recv(self) -> "av.Packet[Any]":
+    async def recv(self) -> av.Packet[Any]:
         if self.readyState != "live":
             raise MediaStreamError
         now = asyncio.get_running_loop().time()

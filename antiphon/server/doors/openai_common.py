@@ -21,7 +21,7 @@ class AudioFormat(Shape):
     rate: Literal[8000, 16000, 24000] | None = None
 
     @model_validator(mode="after")
-    def _rate_fits(self) -> "AudioFormat":
+    def _rate_fits(self) -> AudioFormat:
         if self.rate and (self.rate == 8000) == (self.type == "audio/pcm"):
             raise ValueError("expected a rate of 16000 or 24000 for PCM, and 8000 for G.711")
         return self

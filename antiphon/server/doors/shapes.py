@@ -1,6 +1,6 @@
 """Reads what clients send. An unknown field is an error, so that nothing is silently ignored."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
@@ -19,9 +19,6 @@ class Shape(BaseModel):
     model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # in either alphabet
 
 
-S = TypeVar("S", bound=BaseModel)
-
-
 def read_object(message: str | bytes) -> Json:
     try:
         value = from_json(message, allow_inf_nan=False)  # refuses nesting past 200 levels
@@ -32,7 +29,7 @@ def read_object(message: str | bytes) -> Json:
     return value
 
 
-def parse(shape: type[S], value: Any) -> S:
+def parse[S: BaseModel](shape: type[S], value: Any) -> S:
     try:
         return shape.model_validate(value)
     except ValidationError as error:

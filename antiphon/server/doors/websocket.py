@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -14,7 +14,6 @@ from antiphon.server.cluster.node import RELAYED, Elsewhere
 from antiphon.server.cluster.relay import pass_socket
 from antiphon.server.doors.dialect import MOST_BYTES, MOST_UNSENT_BYTES, Dialect, Outgoing, Send
 
-T = TypeVar("T")
 FAREWELL_S = 2  # to send the last events to a client that may have stopped reading
 START_S, START_TRIES = 30, 200  # for a client that speaks first
 MOST_SIDEBANDS = 4
@@ -56,7 +55,7 @@ async def accepted(socket: WebSocket, kind: type[Dialect], subprotocol: str | No
             await socket.close(code, reason.encode()[:123].decode(errors="ignore"))
 
 
-async def started(socket: WebSocket, kind: type[Dialect], start: Callable[[str | bytes], Awaitable[T]]) -> T:
+async def started[T](socket: WebSocket, kind: type[Dialect], start: Callable[[str | bytes], Awaitable[T]]) -> T:
     """For protocols in which the client's first message sets the call up. After a mistake it may try again."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(START_S):

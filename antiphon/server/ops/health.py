@@ -21,7 +21,7 @@ def routes(exchange: Exchange) -> APIRouter:
         try:
             async with asyncio.timeout(STORE_S):
                 return "full" if await exchange.is_full() else "ready"
-        except (StoreDown, TimeoutError):
+        except StoreDown, TimeoutError:
             return "store_unavailable"
 
     @router.get("/healthz")

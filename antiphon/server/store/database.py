@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
@@ -18,8 +18,6 @@ from antiphon.errors import ClientError, SetupError
 from antiphon.server.store.tables import FORMAT, Base
 from antiphon.settings import Settings
 
-P = ParamSpec("P")
-T = TypeVar("T")
 FILE = "antiphon.db"
 LOCK_S, PATIENCE_S = 2, 10  # for another's lock, and for a whole transaction
 THREADS = 8
@@ -68,17 +66,21 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self._is_sqlite else bounded)
             yield connection
 
-    async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         return await self._run(self.reading, lambda connection: query(connection, *args, **kwargs), PATIENCE_S)
 
-    async def write(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](
+        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         result = await self._run(self.writing, lambda connection: change(connection, *args, **kwargs), PATIENCE_S)
         if self._problem:
             self._problem = ""
             log.info("The database can be written again")
         return result
 
-    async def export(self, query: Callable[[Connection], T]) -> T:
+    async def export[T](self, query: Callable[[Connection], T]) -> T:
         """A read that may take as long as it needs."""
         return await self._run(self.reading, query, None)
 
@@ -104,7 +106,7 @@ class Database:
     def _is_sqlite(self) -> bool:
         return self.engine.dialect.name == "sqlite"
 
-    async def _run(self, transaction: Any, work: Callable[[Connection], T], timeout_s: float | None) -> T:
+    async def _run[T](self, transaction: Any, work: Callable[[Connection], T], timeout_s: float | None) -> T:
         def run() -> T:
             with transaction() as connection:
                 return work(connection)
@@ -154,7 +156,7 @@ def _sqlite(settings: Settings) -> Engine:
 def _postgresql(address: str) -> Engine:
     try:
         url = make_url(address)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = None
     if not url or url.get_backend_name() not in ("postgres", "postgresql"):
         raise SetupError("store.url: expected postgresql://USER:PASSWORD@HOST/DATABASE")

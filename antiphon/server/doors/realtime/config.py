@@ -22,14 +22,14 @@ class Config:
     overrides: Overrides
 
     @classmethod
-    async def of(cls, fields: Json, fixed: Json, overrides: Overrides) -> "Config":
+    async def of(cls, fields: Json, fixed: Json, overrides: Overrides) -> Config:
         if len(to_json(fields)) > MOST_BODY_BYTES:  # updates merge, so they could add up without end
             raise ClientError("session_too_large", f"A session's settings may have at most {MOST_BODY_BYTES} bytes.")
         parsed = parse(shapes.SessionConfig, fields)
         return cls(fields, fixed, parsed, await parsed.options(overrides), overrides)
 
     @classmethod
-    async def initial(cls, secret: Json, overrides: Overrides) -> "Config":
+    async def initial(cls, secret: Json, overrides: Overrides) -> Config:
         """A secret fixes what it sets, except for how the audio travels and a model that is no agent's name."""
         config = await cls.of(merged(shapes.DEFAULTS, secret), {}, overrides)
         fixed = {name: value for name, value in secret.items() if name not in ("model", "audio")}
@@ -39,7 +39,7 @@ class Config:
             fixed["audio"] = {"output": {"voice": voice}}
         return cls(config.fields, fixed, config.parsed, config.options, overrides)
 
-    async def changed(self, update: Json) -> "Config":
+    async def changed(self, update: Json) -> Config:
         fields = merged(self.fields, update)
         for name, value in self.fixed.items():
             if merged(fields, {name: value}) != fields:
