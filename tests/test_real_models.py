@@ -131,6 +131,18 @@ async def test_a_caller_who_talks_over_the_agent_on_a_clean_line_is_not_muffled(
             assert np.array_equal(canceller.clean(heard[at : at + 320]), heard[at : at + 320])
 
 
+async def test_echo_stays_out_when_late_packets_shift_its_delay(models):
+    played, canceller = spoken(STORY).samples, EchoCanceller(noise_suppression=False)
+    at = np.arange(len(played))
+    heard = np.float32(0.32) * np.pad(played, (RATE, 0))[RATE + at - 800 - at // RATE * 530]
+    left = []
+    for start in range(0, len(heard), 320):
+        canceller.played(played[start : start + 320], RATE)
+        left.append(canceller.clean(heard[start : start + 320]))
+
+    assert np.concatenate(left)[RATE:].std() < heard[RATE:].std() / 10
+
+
 async def test_a_turn_past_whispers_window_is_heard_whole(tmp_path, models, speech):
     clips = read_clips(speech / "read")[:8]
     joined = np.concatenate([clip.samples[round(clip.start_s * RATE) : round(clip.end_s * RATE)] for clip in clips])

@@ -2,6 +2,7 @@
 
 WebRTC's canceller also muffles a caller who has no echo, for seconds at a time. So it runs whenever we
 play, to stay converged, but its output is used only while the microphone is seen to correlate with what we played.
+It also lets echo through whenever a late packet shifts the delay, so what is plainly echo is silenced outright.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ BLOCK = RATE // 100  # what the canceller takes at a time
 WINDOW, REACH = 1280, 8960  # the last 80 ms heard are looked for in the last 640 ms played
 CHECK_EVERY = 3  # blocks
 ALIKE, DRIFT = 0.6, 2  # a correlation, and samples
+MOSTLY_ECHO = 0.7  # half the energy
 AUDIBLE = 3e-4
 BELIEF_BLOCKS = 200  # of the agent's speech without a match, after which the line is taken to be clean
 
@@ -49,15 +51,17 @@ class EchoCanceller:
             self._belief = max(0, self._belief - bool(far.any()))
             if self._blocks % CHECK_EVERY == 0 and self._belief < BELIEF_BLOCKS // 2 and self._matches():
                 self._belief = BELIEF_BLOCKS
-            near = cancelled if self._belief else near
+            if self._belief:
+                leaks = cancelled.std() > AUDIBLE and self._best_lag(MOSTLY_ECHO) is not None
+                near = silence(BLOCK) if leaks else cancelled
         return self._denoiser.process(near) if self._denoiser else near
 
     def _matches(self) -> bool:
         """An echo keeps its delay from one check to the next. A chance likeness does not."""
-        before, self._lag = self._lag, self._best_lag()
+        before, self._lag = self._lag, self._best_lag(ALIKE)
         return before is not None and self._lag is not None and abs(self._lag - before) <= DRIFT
 
-    def _best_lag(self) -> int | None:
+    def _best_lag(self, least: float) -> int | None:
         if self._heard.std() < AUDIBLE:
             return None
         # Differencing flattens the spectrum, so that two voices of one pitch do not pass for each other.
@@ -67,4 +71,4 @@ class EchoCanceller:
         running = np.cumsum(np.square(np.pad(played, (1, 0)), dtype=np.float64))
         energies = running[len(heard) :][:REACH] - running[:REACH]
         likeness = np.abs(products) / np.sqrt((energies + 1e-5) * (heard @ heard))
-        return int(likeness.argmax()) if likeness.max() > ALIKE else None
+        return int(likeness.argmax()) if likeness.max() > least else None
