@@ -51,11 +51,10 @@ class Exchange:
         due_in(0)
         sessions = [Session(Call("warm-up"), models, self.settings, agent, Options()) for agent in self.agents.values()]
         for session in reversed(sessions):
+            await session.desk.warm_router()
             await session.memory.tidy()
         due_in(math.inf)
         self.models = models
-        for session in sessions:  # few turns need this, and it is done before a caller has said their first
-            self.spawn(session.desk.warm_router())
 
     async def admit(
         self, tenant: str, agent: str | None, options: Options, setup: Row | None = None, parent: str | None = None
