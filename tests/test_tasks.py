@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from antiphon import Agent, Task, ToolError
 from antiphon.conversation import events
 from antiphon.delegation import functions, updates
+from antiphon.delegation.tool import Tool
+from antiphon.models.protocols import ToolSpec
 from tests import fakes
 from tests.scripted import ScriptedCall
 from tests.test_conversation import COUNTING
@@ -405,6 +407,13 @@ async def test_only_a_goodbye_ends_the_call(call, text):
     await call.says(text, then_s=5)
 
     assert not call.session.closed
+
+
+def test_a_clients_own_think_tool_is_spoken_of_by_its_topic():
+    tool = Tool(ToolSpec("think", "Work on it.", {"properties": {"question": {"type": "string"}}}), None)
+
+    said = updates.doing(tool, {"question": "Think carefully about whether we should move."})
+    assert said == "working on your request: whether you should move"
 
 
 def test_a_status_keeps_a_topics_whole_clause_and_puts_no_full_stop_inside_its_sentence():

@@ -188,8 +188,7 @@ class Reasoner:
 def _plain_arguments(tool: Tool, request: str) -> dict[str, Any] | None:
     """Those that need no model: none at all, or the request itself for a tool that takes any."""
     schema = tool.spec.parameters
-    types = [isinstance(one, dict) and "enum" not in one and one.get("type") for one in tool.properties.values()]
-    if (tool.options.catch_all or tool.name == "think") and types == ["string"]:
+    if tool.quotes_caller:
         return dict.fromkeys(tool.properties, request)
     return {} if schema.get("properties") == {} and not schema.get("additionalProperties") else None
 

@@ -52,6 +52,12 @@ class Tool:
     def silent(self) -> bool:
         return self.options.scheduling == "silent"
 
+    @property
+    def quotes_caller(self) -> bool:
+        """Whether it takes any request, and has just one argument to put that in."""
+        types = [isinstance(one, dict) and "enum" not in one and one.get("type") for one in self.properties.values()]
+        return (self.options.catch_all or self.name == "think") and types == ["string"]
+
     def check(self, arguments: dict[str, Any]) -> None:
         # The empty registry keeps a $ref in a schema from being fetched.
         validator = Draft202012Validator(self.spec.parameters, registry=Registry())
