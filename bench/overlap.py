@@ -100,7 +100,7 @@ def main(speech: Path) -> None:
         count("obeys a recorded sentence", partial(interrupts, url), commands)
         count("obeys a synthetic order", partial(interrupts, url), orders)
         count("no turn from its own echo", partial(survives_echo, url), lines)
-        count("obeys speech on top of echo", lambda clip: interrupts(url, clip, Caller(0.32, 0.2)), commands[:10])
+        count("obeys speech on top of echo", lambda clip: interrupts(url, clip, Caller(0.32, 0.2)), commands)
     with greeting_with("Which one?") as url:
         count("hears a short answer", partial(is_a_turn, url), [*digits, *acknowledgements])
         background = list(map(quietly, [*meetings, *noises]))
