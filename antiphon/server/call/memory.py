@@ -37,6 +37,7 @@ class Memory:
         self._llm, self._embedder, self._budget = llm, embedder, budget_tokens
         self._start = 0  # of the messages in the prompt
         self._pinned: list[str] = []
+        self._next: tuple[int, list[str]] | None = None  # held still, so that caching it can take several pauses
         self._archive: dict[str, Vectors | None] = {}  # None until the line has been embedded
         if self._fitting(budget_tokens):  # reading a long past would delay the first answer
             self._move_on(*self._compacted())
@@ -48,9 +49,10 @@ class Memory:
         )
 
     def prompt(self, *pending: Message) -> list[Message]:
-        # Compaction normally keeps well inside this bound. It holds when a call never falls silent.
-        start = max(self._start, self._fitting(3 * self._budget))
-        return self._prompt(start, self._pinned, pending)
+        # With no idle time to compact in, one turn pays for it. A sliding window would be read anew on every turn.
+        if self._fitting(3 * self._budget) > self._start:
+            self._move_on(*self._compacted())
+        return self._prompt(self._start, self._pinned, pending)
 
     def find(self, message_id: str) -> Message | None:
         return next((message for message in reversed(self.messages) if message.id == message_id), None)
@@ -59,6 +61,7 @@ class Memory:
         index = self.messages.index(after) + 1 if after else 0
         self._start += index < self._start
         self.messages.insert(index, message)
+        self._next = None
 
     def remove(self, message: Message) -> None:
         if message not in self.messages:
@@ -66,6 +69,7 @@ class Memory:
         lines = self._facts(index := self.messages.index(message))
         self._start -= index < self._start
         del self.messages[index]
+        self._next = None
         for line in lines:
             self._archive.pop(line, None)
             self._pinned = [pinned for pinned in self._pinned if pinned != line]
@@ -90,9 +94,10 @@ class Memory:
         """Get ready for the next turn. Safe to cancel."""
         await self._llm.warm(self.prompt(Message("user", " ")))
         if self._fitting(self._budget) > self._start:
-            start, pinned = self._compacted()
-            await self._llm.warm(self._prompt(start, pinned, [Message("user", " ")]))
-            self._move_on(start, pinned)
+            self._next = self._next or self._compacted()
+            await self._llm.warm(self._prompt(*self._next, [Message("user", " ")]))
+            if self._next:
+                self._move_on(*self._next)
         await self._file()
 
     def _compacted(self) -> tuple[int, list[str]]:
@@ -104,7 +109,7 @@ class Memory:
 
     def _move_on(self, start: int, pinned: list[str]) -> None:
         self._archive |= {line: self._archive.get(line) for line in self._lines_before(start)}
-        self._start, self._pinned = start, pinned
+        self._start, self._pinned, self._next = start, pinned, None
 
     def _lines_before(self, start: int) -> list[str]:
         return [line for index in range(self._start, start) for line in self._facts(index)]
