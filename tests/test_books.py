@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from antiphon import Agent, ToolError
 from antiphon.server.books import keeper, limits
 from antiphon.server.ops.logs import Formatter
-from antiphon.server.store import database
+from antiphon.server.store import database, seats
 from antiphon.settings import Settings
 from bench import servers
 from bench.caller import over_pcm
@@ -257,3 +257,18 @@ async def test_a_failures_log_line_names_its_cause_but_no_speech_or_secret(call,
     line = json.loads(Formatter(Settings(log_format="json", talker={"api_key": password})).format(record))
     assert (line["tool"], line["call"]) == ("find_guest", "call") and kind.__name__ in line["message"]
     assert "Nightjar" not in str(line) and password not in str(line)
+
+
+async def test_a_heartbeat_during_a_calls_admission_does_not_deadlock_with_it(tmp_path, store, monkeypatch, caplog):
+    keep, delays = seats.keep, [2 * keeper.HEARTBEAT_S]
+
+    def keep_slowly_once(connection, rows):
+        keep(connection, rows)
+        time.sleep(delays.pop() if delays else 0)
+
+    monkeypatch.setattr(seats, "keep", keep_slowly_once)
+    monkeypatch.setattr(database, "LOCK_S", 5)
+    async with serving(tmp_path) as server, over_pcm(server.url) as caller:
+        assert caller.got("ready") and not delays
+
+    assert "deadlock" not in caplog.text

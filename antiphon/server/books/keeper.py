@@ -181,11 +181,11 @@ class Keeper:
         parent: str | None,
         quotas: Sequence[Quota],
     ) -> None:
+        ledger.beat(connection, [tab])  # before the seat, as a heartbeat locks them, or the two would deadlock
         self._sit(connection, seat, quotas)
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
-        ledger.beat(connection, [tab])
         if self._settings.store.keep_days:
             contents.begin(connection, tab, setup, parent)
 
@@ -200,7 +200,8 @@ class Keeper:
         going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]
         ledger.beat(connection, going)
         seats.keep(connection, [snapshot.seat for snapshot in snapshots if not snapshot.ended])
-        for snapshot in snapshots:
+        # In one order on every node, since settling locks the tenant's totals.
+        for snapshot in sorted(snapshots, key=lambda one: (one.tab.tenant, one.tab.agent)):
             if snapshot.starts:
                 outbox.post(connection, self._settings.webhooks, snapshot.tab)
             if snapshot.ended:
