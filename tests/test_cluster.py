@@ -62,6 +62,25 @@ async def test_a_tenants_limit_holds_across_nodes_however_its_calls_race(store, 
             assert [await admitted(node) for node in nodes * 2] == [True, True, True, False]
 
 
+async def test_a_call_overtaken_on_its_way_to_the_store_counts_those_that_passed_it(store, tmp_path, monkeypatch):
+    async with two_nodes(tmp_path, tenants={"default": {"max_calls": 2}}) as (one, two):
+        database, held, passed = one.exchange.database, asyncio.Event(), asyncio.Event()
+        write = database.write
+
+        async def hold_the_first(change, *arguments):
+            if change == one.exchange.keeper._open and not held.is_set():
+                held.set()
+                await passed.wait()
+            return await write(change, *arguments)
+
+        monkeypatch.setattr(database, "write", hold_the_first)
+        overtaken = asyncio.create_task(first_event(one))
+        await held.wait()
+        async with over_pcm(one.url), over_pcm(two.url):
+            passed.set()
+            assert (await overtaken)["type"] == "error"
+
+
 async def test_a_held_call_cannot_come_back_to_a_place_that_another_node_has_given_away(tmp_path):
     async with two_nodes(tmp_path, tenants={"default": {"max_calls": 1}}) as (one, two):
         async with resuming(one) as client:

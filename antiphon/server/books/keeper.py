@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -34,6 +35,7 @@ class Account:
     handle: str | None = None  # what its client can resume it with
     retired: bool = False  # it was meant to end, so its handle is void
     ended: str | None = None  # how, once nothing of it runs any more
+    opening: bool = True  # so it has no heartbeat, which would take a seat that it may be refused
     announced: bool = False
     settled: bool = False
     written_retired: bool | None = None  # as the store has its handle
@@ -61,10 +63,15 @@ class Keeper:
         """Raises if the call cannot be recorded or paid for, or if other nodes' calls leave no room for it."""
         tab = account.meter.tab
         self.accounts[tab.id] = account
-        await self._database.write(self._open, tab, self._seat(account, tab), setup, parent, quotas)
+        sit = partial(_sit, self._seat(account, tab), quotas, list(self.accounts))
+        try:
+            await self._database.write(self._open, tab, sit, setup, parent)
+        finally:
+            account.opening = False
 
     async def seat_again(self, account: Account, quotas: Sequence[Quota]) -> None:
-        await self._database.write(self._sit, self._seat(account, account.meter.tab) | {"taken": True}, quotas)
+        seat = self._seat(account, account.meter.tab) | {"taken": True}
+        await self._database.write(partial(_sit, seat, quotas, list(self.accounts)))
 
     async def saved(self, account: Account) -> None:
         """Returns once another node could resume the call as it stands, or the database has had its chance."""
@@ -115,7 +122,8 @@ class Keeper:
             log.error("Call %s of %s ran %d ms, which could not be written", tab.id, tab.tenant, tab.occupied_ms)
 
     async def _write_time(self) -> None:
-        accounts, snapshots = [account for account in self.accounts.values() if not account.settled], []
+        accounts = [account for account in self.accounts.values() if not (account.opening or account.settled)]
+        snapshots = []
         for account in accounts:
             tab = account.meter.tab
             starts = bool(tab.spans) and not account.announced
@@ -173,28 +181,15 @@ class Keeper:
                 account.limits.ends["spend_limit"] = now + seconds
 
     def _open(
-        self,
-        connection: Connection,
-        tab: Tab,
-        seat: Row,
-        setup: Row | None,
-        parent: str | None,
-        quotas: Sequence[Quota],
+        self, connection: Connection, tab: Tab, sit: Callable[[Connection], None], setup: Row | None, parent: str | None
     ) -> None:
         ledger.beat(connection, [tab])  # before the seat, as a heartbeat locks them, or the two would deadlock
-        self._sit(connection, seat, quotas)
+        sit(connection)
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
         if self._settings.store.keep_days:
             contents.begin(connection, tab, setup, parent)
-
-    def _sit(self, connection: Connection, seat: Row, quotas: Sequence[Quota]) -> None:
-        for quota in quotas:
-            seats.take_turns(connection, str(quota.scope))
-            if quota.taken_here + seats.taken(connection, list(self.accounts), **quota.scope) >= quota.most:
-                raise quota.refusal
-        seats.keep(connection, [seat])
 
     def _beat(self, connection: Connection, snapshots: Sequence[_Snapshot]) -> dict[str, int]:
         going = [snapshot.tab for snapshot in snapshots if not snapshot.ended]
@@ -231,6 +226,15 @@ class Keeper:
             for tenant, currency in {tab.tenant: tab.rate.currency for tab in tabs}.items()
             if (limit := self._settings.tenant(tenant).monthly_spend) is not None
         }
+
+
+def _sit(seat: Row, quotas: Sequence[Quota], counted: Sequence[str], connection: Connection) -> None:
+    """The quotas know only of the calls in `counted`. One that came here later may have been seated first."""
+    for quota in quotas:
+        seats.take_turns(connection, str(quota.scope))
+        if quota.taken_here + seats.taken(connection, counted, **quota.scope) >= quota.most:
+            raise quota.refusal
+    seats.keep(connection, [seat])
 
 
 async def _repeated(write: Callable[[], Awaitable[None]], due: asyncio.Event) -> None:
