@@ -155,7 +155,9 @@ async def test_a_resume_at_the_wrong_node_keeps_its_task_and_is_billed_to_the_cl
         handle, slot = await dropped_during_a_task(one)
         async with resuming(two, handle) as client:
             finished.set()
-            assert await test_gemini.status(client) == "IDLE" and RESULT in test_gemini.said(client)
+            while await test_gemini.status(client) != "IDLE":  # an update may come before the result
+                pass
+            assert RESULT in test_gemini.said(client)
             await asyncio.sleep(3.2)  # with nothing but pongs
             assert slot.meter.connected and not two.exchange.slots
             client.socket.transport.pause_reading()
