@@ -43,7 +43,7 @@ def doing(tool: Tool, arguments: Mapping[str, Any]) -> str:
         }
         status = re.sub(r"\{(\w+)[^}]*\}", lambda found: (defaults | spoken).get(found[1], ""), tool.options.status)
         return _lowered(status.rstrip(". "))
-    if tool.takes_request or tool.quotes_caller:
+    if tool.quotes_caller:
         return f"working on {_topic(' '.join(map(str, arguments.values())))}"
     details = ", ".join(f"{_words(name)} {value}" for name, value in list(spoken.items())[:4])
     return f"{activity(tool)}, with {details}" if details else activity(tool)

@@ -35,7 +35,7 @@ class Account:
     handle: str | None = None  # what its client can resume it with
     retired: bool = False  # it was meant to end, so its handle is void
     ended: str | None = None  # how, once nothing of it runs any more
-    opening: bool = True  # so it has no heartbeat, which would take a seat that it may be refused
+    opening: bool = True  # a heartbeat meanwhile could deadlock with its admission, or take a seat that it is refused
     announced: bool = False
     settled: bool = False
     written_retired: bool | None = None  # as the store has its handle
@@ -183,11 +183,11 @@ class Keeper:
     def _open(
         self, connection: Connection, tab: Tab, sit: Callable[[Connection], None], setup: Row | None, parent: str | None
     ) -> None:
-        ledger.beat(connection, [tab])  # before the seat, as a heartbeat locks them, or the two would deadlock
         sit(connection)
         left = self._left(connection, [tab]).get(tab.tenant)
         if left is not None and max(0, left) < micros(tab.rate, rounded_up(tab.rate, GOODBYE_S * 1000)):
             raise ClientError("insufficient_quota", "This tenant has reached its monthly spending limit.", 429)
+        ledger.beat(connection, [tab])
         if self._settings.store.keep_days:
             contents.begin(connection, tab, setup, parent)
 
