@@ -193,6 +193,13 @@ async def test_f10_a_stuck_final_reading_is_answered_from_the_partial_once(call)
     assert call.sound_after(ended) < 2500
 
 
+async def test_a_slow_final_reading_is_waited_for_when_the_partial_lacks_half_the_turn(call):
+    asyncio.get_running_loop().call_later(0.7, setattr, call.models.asr, "delay_s", 4)
+    await call.says("By the way I am allergic to peanuts.", then_s=8)
+
+    assert call.turns == ["By the way I am allergic to peanuts."]
+
+
 @pytest.mark.parametrize("failure", [RuntimeError("secret"), ""])
 async def test_a_failed_talker_is_apologised_for_and_the_call_goes_on(call, failure):
     call.llm.replies = {"first": failure}

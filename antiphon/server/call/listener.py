@@ -17,7 +17,8 @@ from antiphon.server.call.utterance import Utterance
 from antiphon.settings import TurnSettings
 
 PRE_ROLL = frames(0.5)
-FINAL_WAIT_S, GIVE_UP_S = 2, 20  # after the first, the latest partial reading stands
+FINAL_WAIT_S, GIVE_UP_S = 2, 20  # after the first, a partial reading that lacks only a word stands
+WORD_S, WAIT_PER_UNREAD_S = 0.5, 5  # one that lacks more would answer half a sentence
 MUMBLE = -1.3  # log probability per token, below which several words are not to be trusted
 CLEAR = -0.55  # and above which one or two are
 # Speech this much fainter than the caller's is someone else's. Before the caller's level is known,
@@ -55,9 +56,12 @@ class Listener:
         return (await utterance.transcribe()).text if utterance.level else ""
 
     async def final(self, utterance: Utterance) -> Transcription:
-        unread_s = utterance.unread * FRAME_S  # the more there is to lose, the longer it is waited for
+        unread_s = utterance.unread * FRAME_S
+        wait_s = GIVE_UP_S + unread_s / 2
+        if utterance.latest.text:
+            wait_s = min(wait_s, FINAL_WAIT_S + WAIT_PER_UNREAD_S * max(0, unread_s - WORD_S))
         try:
-            async with asyncio.timeout(FINAL_WAIT_S + unread_s / 2 if utterance.latest.text else GIVE_UP_S):
+            async with asyncio.timeout(wait_s):
                 heard = await utterance.transcribe()
                 unsure = len(heard.text.split()) < SWITCH_WORDS or heard.language_certainty < SWITCH_CERTAINTY
                 if heard.text and heard.language != self._language() and unsure:
