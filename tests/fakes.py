@@ -79,7 +79,7 @@ class FakeLLM:
             await asyncio.sleep(self.token_s)
             yield f" {word}"
 
-    async def warm(self, messages, tools=()):
+    async def warm(self, messages, tools=(), keep=False):
         await asyncio.sleep(0.01)
 
     async def completeness(self, messages):

@@ -22,7 +22,7 @@ class SlowCache:
         prefixes = [tuple(one.text for one in messages[: end + 1]) for end in range(len(messages))]
         return [prefix for prefix in prefixes if prefix not in self.known]
 
-    async def warm(self, messages, tools=()):
+    async def warm(self, messages, tools=(), keep=False):
         for prefix in self.missing(messages[:-1]):
             await asyncio.sleep(1)
             self.known.add(prefix)

@@ -1,6 +1,7 @@
 """End to end with the default models, on synthetic and recorded speech."""
 
 import json
+import os
 import re
 import sqlite3
 from pathlib import Path
@@ -194,6 +195,25 @@ async def test_guessing_ahead_never_changes_the_talkers_words(models, monkeypatc
     monkeypatch.setattr(models.talker._guesser, "guess", lambda tokens, most: [])
 
     assert guessed == [await reply(question) for question in questions] and "Santiago" in guessed[1]
+
+
+async def test_a_kept_prompt_is_read_back_and_a_torn_file_is_replaced(models, tmp_path, monkeypatch):
+    talker, prompt = models.talker, [Message("system", STORY), Message("user", "Is the fox small? Say Yes or No.")]
+    monkeypatch.setattr(talker, "_folder", tmp_path)
+
+    async def after_a_restart():
+        talker._network._cache.clear()
+        for pages in talker._network._pages:
+            pages[:4] = 0
+        await talker.warm(prompt, keep=True)
+        [file] = tmp_path.iterdir()
+        return file, file.stat().st_mtime_ns, await talker.choose(prompt, ["Yes", "No"])
+
+    file, written, odds = await after_a_restart()
+    assert await after_a_restart() == (file, written, pytest.approx(odds, abs=0.02))
+
+    os.truncate(file, (size := file.stat().st_size) // 2)
+    assert (await after_a_restart())[2] == pytest.approx(odds, abs=0.02) and file.stat().st_size == size
 
 
 def test_a_callers_text_cannot_close_its_own_message(models):

@@ -62,7 +62,7 @@ class Router:
     async def warm(self, tools: Sequence[Tool]) -> None:
         await self._learn(tools)
         if any(not tool.silent and not tool.trigger for tool in tools):
-            await self._judge.warm([*_primer(), Message("user", "Function:")])
+            await self._judge.warm([*_primer(), Message("user", "Function:")], keep=True)
 
     async def route(self, text: str, tools: Sequence[Tool]) -> Route:
         route = Route()

@@ -61,8 +61,8 @@ class ASR(Protocol):
 class LLM(Protocol):
     def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str]: ...
 
-    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
-        """Cache a prompt whose last message is still to be continued."""
+    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), keep: bool = False) -> None:
+        """Cache a prompt whose last message is still to be continued. `keep` saves it for later starts."""
 
     async def completeness(self, messages: Sequence[Message]) -> float | None:
         """How likely the last message is to end where it does, if the model can tell without delay."""

@@ -20,6 +20,7 @@ from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
 
 # Tokens per step. A step cannot be interrupted, so work that nobody waits for takes small ones.
 URGENT_STEP, IDLE_STEP = 64, 16
+LONGEST_STEP_S = 0.8  # which shortens an urgent step on a slow processor
 MOST_GUESSED = 4
 WARM_LENGTHS = 3
 MOST_CALL_TOKENS = 400
@@ -29,7 +30,7 @@ NOTE_MARKS = ("[", "(")
 
 class EmbeddedLLM:
     def __init__(self, folder: Path, processor: Processor, cache_tokens: int) -> None:
-        self._format = ChatFormat(folder)
+        self._folder, self._format = folder, ChatFormat(folder)
         config = json.loads((folder / "config.json").read_bytes())
         model, release_file = read(folder / "model.xml")
         self._network = Network(model, config, cache_tokens)
@@ -85,10 +86,14 @@ class EmbeddedLLM:
             matcher.consume_token(tokens[-1])
         raise ValueError(f"the model's tool calls ran past {MOST_CALL_TOKENS} tokens")
 
-    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
+    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), keep: bool = False) -> None:
         tokens = self._format.prompt(tool_format.with_tools(messages, tools) if tools else messages, unfinished=True)
-        if not await self._processor.run(lambda: self._network.holds(tokens)):
-            await self._logits(tokens)
+        if await self._processor.run(lambda: self._network.holds(tokens)):
+            return
+        restored = keep and await self._processor.run(lambda: self._network.restore(tokens, self._folder))
+        await self._logits(tokens)
+        if keep and not restored:
+            await self._processor.run(lambda: self._network.save(tokens, self._folder))
 
     async def completeness(self, messages: Sequence[Message]) -> float | None:
         # Read off the same pass that yields the reply's first token, so it costs next to nothing.
@@ -112,9 +117,13 @@ class EmbeddedLLM:
         return list(await self._in_steps(lambda step: self._network.checked(tokens, guess, step)))
 
     async def _in_steps(self, advance: Callable[[int], Logits | None]) -> Logits:
-        while (logits := await self._processor.run(partial(advance, URGENT_STEP if urgent() else IDLE_STEP))) is None:
+        while (logits := await self._processor.run(partial(advance, self._step()))) is None:
             pass
         return logits
+
+    def _step(self) -> int:
+        affordable = round(LONGEST_STEP_S * self._network.tokens_per_s)
+        return min(max(affordable, IDLE_STEP), URGENT_STEP) if urgent() else IDLE_STEP
 
     async def _logits(self, tokens: list[int], fresh: int = 1) -> Logits:
         if self._latest[0] == tokens and len(self._latest[1]) >= fresh:

@@ -44,7 +44,7 @@ class RemoteLLM:
                 with self.upstream.blamed(server):
                     text = await anext(texts, "")
 
-    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
+    async def warm(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), keep: bool = False) -> None:
         if self._kind != "other" and self.upstream.healthy:  # a hosted server would bill for every word of this
             with contextlib.suppress(Refused, Unavailable):
                 await self._ask(messages, max_tokens=1, **{"tools": _offered(tools)} if tools else {})
