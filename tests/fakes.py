@@ -100,9 +100,10 @@ class FakeTTS:
     def __init__(self, language="en"):
         self.language = language
         self.said = []
+        self.delay_s = 0.03
 
     async def speak(self, words, unfinished=False, speed=1.0):
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(self.delay_s)
         self.said += words
         word_s = 0.3 / speed
         samples = tone(0.2, word_s * len(words), period=50)

@@ -227,6 +227,15 @@ async def test_audio_is_never_more_than_100_ms_ahead_and_never_late(call):
     assert call.all(events.ReplyEnded)[0].underruns == 0
 
 
+@pytest.mark.parametrize("token_s", [0.14, 0.17, 0.19])
+async def test_models_that_only_just_outrun_speech_leave_no_gap(call, token_s):
+    call.llm.replies, call.llm.token_s = {"Count": COUNTING}, token_s
+    call.models.voices["english"].delay_s = 0.25
+    await call.says("Count to sixteen.", then_s=9)
+
+    assert call.all(events.ReplyEnded)[0].underruns == 0
+
+
 async def test_a_talker_slower_than_speech_is_counted_as_underruns(call):
     call.llm.replies, call.llm.token_s = {"Count": COUNTING}, 0.5
     await call.says("Count to sixteen.", then_s=12)

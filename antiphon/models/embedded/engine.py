@@ -21,7 +21,7 @@ from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
 # Tokens per step. A step cannot be interrupted, so work that nobody waits for takes small ones.
 URGENT_STEP, IDLE_STEP = 64, 16
 LONGEST_STEP_S = 0.8  # which shortens an urgent step on a slow processor
-MOST_GUESSED = 4
+MOST_GUESSED, GUESS_S = 4, 0.045  # a wrong guess may waste about this long
 WARM_LENGTHS = 3
 MOST_CALL_TOKENS = 400
 ENDINGS = (".", "?", "!")
@@ -113,7 +113,7 @@ class EmbeddedLLM:
         """The logits for one or more of the tokens to come, if each is chosen greedily."""
         if self._latest[0] == tokens:
             return [self._latest[1][-1]]
-        tokens, guess = list(tokens), self._guesser.guess(tokens, MOST_GUESSED)
+        tokens, guess = list(tokens), self._guesser.guess(tokens, self._tokens_in(GUESS_S, 1, MOST_GUESSED))
         return list(await self._in_steps(lambda step: self._network.checked(tokens, guess, step)))
 
     async def _in_steps(self, advance: Callable[[int], Logits | None]) -> Logits:
@@ -122,8 +122,10 @@ class EmbeddedLLM:
         return logits
 
     def _step(self) -> int:
-        affordable = round(LONGEST_STEP_S * self._network.tokens_per_s)
-        return min(max(affordable, IDLE_STEP), URGENT_STEP) if urgent() else IDLE_STEP
+        return self._tokens_in(LONGEST_STEP_S, IDLE_STEP, URGENT_STEP) if urgent() else IDLE_STEP
+
+    def _tokens_in(self, seconds: float, fewest: int, most: int) -> int:
+        return min(max(round(seconds * self._network.tokens_per_s), fewest), most)
 
     async def _logits(self, tokens: list[int], fresh: int = 1) -> Logits:
         if self._latest[0] == tokens and len(self._latest[1]) >= fresh:

@@ -1,7 +1,7 @@
 """Guesses the next few tokens, for the model to check in one pass.
 
-A pass is bound by reading the weights, so checking five tokens costs little more than making one. A wrong
-guess changes nothing but that cost.
+On a quick processor a pass is bound by reading the weights, so checking five tokens costs little more than making
+one. A wrong guess changes nothing but that cost.
 """
 
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ from antiphon.delegation.claims import NOT_DONE
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import TTS
 
-HURRY_S = 0.3  # of audio left, below which a phrase is cut short rather than leave a gap
+HURRY_S = 0.3  # of audio left by the next token, below which a phrase is cut short rather than leave a gap
 AHEAD_S = 3.0  # of audio ready, beyond which nothing more is made: the caller may interrupt
 NEARLY_HEARD_WORDS = 2  # people answer a question over its last words
 STEP_TIMEOUT_S = 30
@@ -54,6 +54,7 @@ class Reply:
         self.shrank = asyncio.Event()
         self.complete = False
         self._mark, self._untrue = mark, untrue
+        self._slowest_piece_s = 0.0
         self._making = asyncio.create_task(self._make(text))
 
     @property
@@ -91,17 +92,24 @@ class Reply:
         else:
             written = ""
             async with aclosing(text):
-                while (piece := await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)) is not None:
+                while (piece := await self._next_piece(text)) is not None:
                     self._mark("first_token")
                     if self._untrue and self._untrue.search(written := written + piece):
                         return await self._speak(f"Sorry, {NOT_DONE}" if self.playout.words else NOT_DONE)
                     phrases.add(piece)
-                    while words := phrases.take(hurry=self.ahead_s < HURRY_S):
+                    while words := phrases.take(hurry=self.ahead_s - self._slowest_piece_s < HURRY_S):
                         await self._add(words, unfinished=not ends_clause(words[-1]))
                     await self._pace()
         while words := phrases.take(hurry=False, ended=True):
             await self._add(words, unfinished=not ends_clause(words[-1]) and not phrases.empty)
             await self._pace()
+
+    async def _next_piece(self, text: AsyncGenerator[str]) -> str | None:
+        clock = asyncio.get_running_loop().time
+        began, piece = clock(), await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)
+        if self.opened.is_set():
+            self._slowest_piece_s = max(self._slowest_piece_s, clock() - began)
+        return piece
 
     async def _add(self, words: list[str], unfinished: bool) -> None:
         self._mark("opening_words")
