@@ -99,10 +99,9 @@ def plot(results: dict[str, dict[str, list[Result]]], path: Path) -> None:
         line = spread.ecdf(waits, label=name)
         point = (np.median(waits), 100 * np.mean([result.cut_in for result in turns]))
         trade.scatter(*point, color=line.get_color())
-        trade.annotate(name, point, xytext=(6, 4), textcoords="offset points")
     spread.set(xlabel="wait (ms)", ylabel="share of turns answered", xlim=(0, None))
     trade.set(xlabel="median wait (ms)", ylabel="turns cut into (%), pauses under 1 s", xlim=(0, None))
-    trade.margins(0.2)
+    trade.set_ylim(-0.5, max(5, trade.get_ylim()[1]))
     spread.legend()
     figure.savefig(path, dpi=110)
 
