@@ -49,9 +49,13 @@ def serve(
     data_dir: DataDir = None,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, to serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    sip_port: Annotated[int | None, typer.Option(help="Answer SIP calls on this port, such as 5060.")] = None,
 ) -> None:
     """Serve an agent. The first start downloads the models."""
-    settings = load_settings(config, host=host, port=port, data_dir=data_dir, tls_cert=tls_cert, tls_key=tls_key)
+    sip = None if sip_port is None else {"port": sip_port}
+    settings = load_settings(
+        config, host=host, port=port, data_dir=data_dir, tls_cert=tls_cert, tls_key=tls_key, sip=sip
+    )
     start_logging(settings)
 
     from antiphon.models.loading import load_models, prepare_models
@@ -63,6 +67,30 @@ def serve(
     server = Server(settings, agents | {name: load_agent(file, name) for name, file in settings.agents.items()})
     prepare_models(settings)
     server.start(lambda: load_models(settings))
+
+
+@app.command()
+def call(
+    number: str,
+    goal: Annotated[str, typer.Argument(help="""What follows "I'm calling to", such as "book a table".""")],
+    voicemail: Annotated[str | None, typer.Option(help="A message to leave. Without one, it hangs up.")] = None,
+    find: Annotated[list[str] | None, typer.Option(help="A detail to report, such as time. Can be repeated.")] = None,
+    url: Annotated[str, typer.Option(help="The running server.")] = "http://127.0.0.1:8000",
+    key: Annotated[str, typer.Option(envvar="ANTIPHON_API_KEY", show_default=False)] = "none",
+) -> None:
+    """Have a running server place a call, and print its outcome as JSON."""
+    import httpx2
+
+    details = {"type": "object", "properties": {name: {"type": "string"} for name in find}} if find else None
+    errand = {"to": number, "goal": goal, "voicemail": voicemail, "details": details}
+    headers, timeout = {"Authorization": f"Bearer {key}"}, httpx2.Timeout(10, read=None)
+    try:
+        response = httpx2.post(f"{url.rstrip('/')}/v1/phone/calls", json=errand, headers=headers, timeout=timeout)
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise SetupError(f"No answer from a server at {url}: {error}") from error
+    if response.is_error:
+        raise SetupError("That server has no SIP port." if response.status_code == 404 else response.text)
+    print(response.text)
 
 
 @app.command()

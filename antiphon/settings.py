@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import (
     Field,
     HttpUrl,
     IPvAnyAddress,
+    IPvAnyNetwork,
     SecretStr,
     ValidationError,
     model_validator,
@@ -28,6 +30,11 @@ Depth = Literal["low", "medium", "high"]
 Behavior = Literal["non_blocking", "blocking"]
 Scheduling = Literal["when_idle", "interrupt", "silent"]
 Override = Literal["instructions", "tools", "voice"]
+WebhookEvent = Literal[
+    "call.started", "call.ended", "call.transfer", "call.outcome", "live.transport.incoming", "realtime.call.incoming"
+]
+SipTransport = Literal["udp", "tcp", "tls"]
+Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Name = Annotated[str, Field(max_length=200, pattern=r"^[^\s\p{Cc}](?:\P{Cc}*[^\s\p{Cc}])?$")]  # of a tenant or an agent
@@ -40,6 +47,22 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def bare_number(written: str) -> str:
+    """Without the spaces, dashes and brackets that people write a number with. A name stays as it is."""
+    bare = re.sub(r"[\s().\u2010-\u2015-]", "", written)
+    return bare if re.fullmatch(r"\+?[0-9*]+", bare) else written
+
+
+def _is_a_range(ports: tuple[int, int]) -> tuple[int, int]:
+    if not 0 < ports[0] <= ports[1] <= 65535:
+        raise ValueError("expected the first and the last, such as [40000, 40099]")
+    return ports
+
+
+PortRange = Annotated[tuple[int, int], AfterValidator(_is_a_range)]
+Dialled = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(bare_number)]
 
 
 class Section(BaseModel):
@@ -157,15 +180,56 @@ class WebRtcSettings(Section):
     ice_servers: list[IceServer] = []
     addresses: list[IPvAnyAddress] = []
     advertise: list[IPvAnyAddress] = []
-    ports: tuple[int, int] | None = None
+    ports: PortRange | None = None
     turn: Relay | None = None
     connect_timeout_s: Seconds = 10
 
+
+class Number(Section):
+    """What becomes of calls to one number."""
+
+    tenant: Name = DEFAULT
+    agent: Name | None = None
+    transfer_to: Dialled | None = None
+    wait_for_accept: bool = False
+
+
+class PhoneSettings(Section):
+    numbers: dict[Dialled, Number] = {"*": Number()}
+    allowed_prefixes: list[Dialled] = []
+    calls_per_minute: int = Field(default=6, ge=1)
+    ring_s: Seconds = 30
+    longest_call_out_s: Seconds = 600
+
+
+class Trunk(Section):
+    host: str = Field(pattern=r"^[A-Za-z0-9.:-]+$")
+    port: Port = 5060
+    transport: SipTransport = "udp"
+    networks: list[IPvAnyNetwork] = []
+    username: str | None = Field(default=None, pattern=r"^[\w.+*-]+$")
+    password: SecretStr | None = None
+    registers: bool = False
+
     @model_validator(mode="after")
-    def _ports_are_a_range(self) -> Self:
-        if self.ports and not 0 < self.ports[0] <= self.ports[1] <= 65535:
-            raise ValueError("ports: expected the first and the last, such as [40000, 40099]")
+    def _has_a_name(self) -> Self:
+        if (self.registers or self.password) and not self.username:
+            raise ValueError("username: expected one, to register or to use a password")
         return self
+
+
+class SipSettings(Section):
+    port: Port | None = None
+    tls_port: Port | None = None
+    host: IPvAnyAddress | None = None
+    advertise: IPvAnyAddress | None = None
+    media_ports: PortRange = (20000, 20999)
+    trunks: list[Trunk] = []
+
+
+class TwilioSettings(Section):
+    auth_token: SecretStr = Field(min_length=16)
+    public_url: HttpUrl
 
 
 class ClusterSettings(Section):
@@ -214,6 +278,10 @@ class Webhook(Section):
     url: HttpUrl
     secret: SecretStr = Field(min_length=16)
     tenant: Name | None = None
+    events: set[WebhookEvent] = {"call.started", "call.ended"}
+
+    def wants(self, event: WebhookEvent, tenant: str) -> bool:
+        return event in self.events and self.tenant in (None, tenant)
 
     @property
     def key(self) -> bytes:
@@ -266,7 +334,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIPHON_", env_nested_delimiter="__", extra="forbid")
 
     host: str = "127.0.0.1"
-    port: int = Field(default=8000, ge=0, le=65535)
+    port: Port = 8000
     data_dir: UserPath = user_data_path("antiphon")
     models_dir: UserPath = user_cache_path("antiphon") / "models"
     tls_cert: UserPath | None = None
@@ -288,6 +356,9 @@ class Settings(BaseSettings):
     turns: TurnSettings = TurnSettings()
     clients: ClientSettings = ClientSettings()
     webrtc: WebRtcSettings = WebRtcSettings()
+    phone: PhoneSettings = PhoneSettings()
+    sip: SipSettings = SipSettings()
+    twilio: TwilioSettings | None = None
     cluster: ClusterSettings = ClusterSettings()
     billing: BillingSettings = BillingSettings()
     http_tools: list[HttpTool] = []

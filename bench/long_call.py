@@ -37,6 +37,7 @@ COUNTRIES = """
     France Italy Spain Japan Germany Egypt Canada Russia China Ireland Norway Sweden Portugal Poland Kenya
     Finland Denmark Thailand England Austria Belgium Cuba Peru Iceland Argentina
 """.split()
+CAPITALS = [f"What is the capital of {country}?" for country in COUNTRIES]
 ANIMALS = "horse rabbit tiger dolphin penguin monkey camel squirrel spider chicken whale lion".split()
 CHATTER = [
     *(f"What does a {animal} eat?" for animal in ANIMALS),
@@ -55,8 +56,7 @@ def script(turns: int) -> list[str]:
     lines = [str(next(chatter)) for _ in range(turns)]
     for index, (fact, _, _) in enumerate(FACTS):
         lines[8 + index * (turns - 32) // len(FACTS)] = fact
-    capitals = [f"What is the capital of {country}?" for country in COUNTRIES]
-    lines[:6], lines[34:40], lines[-5:] = [PLANT, *capitals[:5]], [*capitals[5:10], RECALL], capitals[10:15]
+    lines[:6], lines[34:40], lines[-5:] = [PLANT, *CAPITALS[:5]], [*CAPITALS[5:10], RECALL], CAPITALS[10:15]
     lines[-15:-5] = [question for _, question, _ in FACTS]
     return lines
 
@@ -88,13 +88,17 @@ def main(turns: int = 200, out: Path = Path("bench/out/long_call")) -> None:
         with servers.antiphon(str(agent)) as server:
             results, seconds, memory = zip(*asyncio.run(converse(server, script(turns))), strict=True)
             [call] = httpx2.get(f"{server.url}/v1/usage").json()
+            # The machine's own speed drifts over half an hour, so the first five are timed again in a new call.
+            anew = asyncio.run(converse(server, [PLANT, *CAPITALS[15:20]]))[1:]
     waits = [result.wait_ms or np.inf for result in results]
     first = np.mean(waits[1:6])
     for name, five in [("turns 35 to 39", waits[34:39]), ("the last five", waits[-5:])]:
         print(f"{name}: {np.mean(five):.0f} ms, {np.mean(five) / first:.2f} of turns 2 to 6 ({first:.0f} ms)")
+    print(f"turns 2 to 6 of a new call just after: {np.mean([turn.wait_ms or np.inf for turn, _, _ in anew]):.0f} ms")
     print("p50 by quarter:", *(f"{np.median(part):.0f}" for part in np.array_split(waits, 4)))
     print(f"p95 {np.percentile(waits, 95):.0f} ms, longest {max(waits):.0f}; {sum(r.cut_in for r in results)} cut-ins")
-    print(f"resident {memory[39]:.2f} GB at turn 40, {memory[-1]:.2f} at the end; codename: {results[39].reply!r}")
+    print("resident GB, every twenty turns:", *(f"{one:.2f}" for one in memory[19::20]))
+    print(f"codename: {results[39].reply!r}")
     asked = list(zip(FACTS, results[-15:-5], strict=True))
     missed = [result for (_, _, answer), result in asked if not re.search(answer, result.reply, re.IGNORECASE)]
     print(f"recalled {len(FACTS) - len(missed)} of {len(FACTS)}", *((one.transcript, one.reply) for one in missed))

@@ -31,16 +31,16 @@ def to_pcm16(samples: Samples) -> bytes:
 
 
 class Resampler:
-    """Brings a stream to the engine's rate, holding back only a millisecond of it."""
+    """Brings a stream to another rate, holding back only a millisecond of it."""
 
-    def __init__(self) -> None:
-        self._rate = RATE
+    def __init__(self, to: int = RATE) -> None:
+        self._rate = self._to = to
 
     def __call__(self, samples: Samples, rate: int) -> Samples:
-        if rate == RATE or not len(samples):
+        if rate == self._to or not len(samples):
             return samples
         if rate != self._rate:
-            self._rate, self._stream = rate, av.AudioResampler("flt", "mono", RATE)
+            self._rate, self._stream = rate, av.AudioResampler("flt", "mono", self._to)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
         frame.sample_rate = rate
         return np.concatenate([silence(0), *(part.to_ndarray()[0] for part in self._stream.resample(frame))])

@@ -54,6 +54,13 @@ class TurnDiscarded:
 
 
 @dataclass(frozen=True)
+class KeyPressed:
+    """On a telephone's keypad. The keys of a secret are never told."""
+
+    key: str
+
+
+@dataclass(frozen=True)
 class ReplyStarted:
     reply_id: str
     kind: ReplyKind
@@ -152,6 +159,7 @@ Event = (
     | Partial
     | Transcript
     | TurnDiscarded
+    | KeyPressed
     | ReplyStarted
     | PhraseStarted
     | WordSpoken

@@ -43,7 +43,7 @@ class Agent:
         self.tools: list[Tool] = []
         self.mcp_servers: list[McpServer] = []
         if can_hang_up:
-            self.add(replace(functions.function_tool(end_call, ToolOptions()), trigger=intents.says_goodbye))
+            self.add(hang_up_tool())
 
     @overload
     def tool[F: Callable[..., Any]](self, function: F, /) -> F: ...
@@ -91,6 +91,10 @@ def request_tool(
     options = ToolOptions(catch_all=True, timeout_s=timeout_s)
     trigger = None if description else intents.needs_the_world
     return Tool(ToolSpec("think", description or "", REQUEST_SCHEMA), run, options, True, trigger)
+
+
+def hang_up_tool() -> Tool:
+    return replace(functions.function_tool(end_call, ToolOptions()), trigger=intents.says_goodbye)
 
 
 async def end_call(task: Task) -> None:

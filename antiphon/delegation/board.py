@@ -13,6 +13,7 @@ from typing import Any, Literal
 from antiphon.conversation.announcement import Announcement, Uninterruptible
 from antiphon.conversation.events import Event, TaskChanged, ToolsRequested
 from antiphon.delegation import results, updates
+from antiphon.delegation.keypad import Keypad
 from antiphon.delegation.task import Call, Hooks, Task, ToolError
 from antiphon.delegation.tool import InvalidArguments, Tool
 from antiphon.settings import Scheduling
@@ -91,7 +92,8 @@ class Board:
         self._for_client: list[Task] = []
         self._line = line
         self._update_every_s = update_every_s
-        self._hooks = Hooks(self._changed, self.announcements.append, line.hang_up)
+        self.keypad = keypad = Keypad(self.announcements.append, line.emit)
+        self._hooks = Hooks(self._changed, self.announcements.append, line.hang_up, keypad.collect, keypad.send)
 
     @property
     def running(self) -> list[Entry]:
@@ -185,7 +187,7 @@ class Board:
     def due_update(self, quiet_s: float) -> Announcement | None:
         """An update on running work, given how long nobody has spoken."""
         due = [entry for entry in self.running if entry.scheduling != "silent" and self._is_due(entry, quiet_s)]
-        if not due:
+        if not due or any(entry.task._asking for entry in due):
             return None
         texts = []
         for entry in due[:3]:
@@ -246,7 +248,8 @@ class Board:
     def _fail(self, entry: Entry, error: BaseException) -> None:
         expected = isinstance(error, ToolError | InvalidArguments | TimeoutError)
         facts = {"call": self._line.call.id, "task": entry.task.id, "tool": entry.task.name}
-        extra = {"facts": facts, "spoken": [entry.task.arguments, str(error) * isinstance(error, ToolError)]}
+        spoken = [entry.task.arguments, entry.task._secrets, str(error) * isinstance(error, ToolError)]
+        extra = {"facts": facts, "spoken": spoken}
         log.error("A task failed: %s: %s", type(error).__name__, error, exc_info=not expected and error, extra=extra)
         entry.abandoned = False
         entry.error = error if isinstance(error, Exception) else None

@@ -79,6 +79,15 @@ _SPEAK_NOW = re.compile(
     r"(?:(?:please|now|immediately|first) )*(?:greet|say|tell|ask|introduce|welcome|speak first|(?:start|begin|open) "
     r"(?:by|with|the))\b"
 )
+_PERSON = (
+    r"(?:an? |the |your )?(?:real |live |actual )?"
+    r"(?:person|human(?: being)?|operator|agent|representative|manager|receptionist|someone|somebody)"
+)
+_FOR_A_PERSON = re.compile(
+    rf"\b(?:(?:speak|talk) (?:to|with)|get me|give me|i (?:want|need)|connect me (?:to|with)) {_PERSON}"
+    rf"(?: (?:else|there|please|now|instead|about .*))*$|\b(?:transfer (?:me|my call)(?: to| please|$)|put me through)|"
+    rf"^{_PERSON}(?: please)?$"
+)
 _POINTS_BACK = re.compile(r"\b(?:it|that|there|them|those|same|(?:what|how) about)\b")
 
 
@@ -147,6 +156,11 @@ def small_talk(text: str) -> bool:
 def says_goodbye(text: str) -> bool:
     words = plain(text)
     return bool(_GOODBYE.search(words)) and not re.search(r"\b(?:don't|not|before|say|word|you for)\b", words)
+
+
+def asks_for_a_person(text: str) -> bool:
+    wishes = [plain(one) for one in sentences(text) if requests(one)]
+    return any(_FOR_A_PERSON.search(wish) and not re.search(r"\b(?:don't|not|did)\b", wish) for wish in wishes)
 
 
 def starts_something(text: str) -> bool:

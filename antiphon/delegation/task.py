@@ -1,7 +1,7 @@
 """One run of a tool. It has an id and reaches exactly one final state."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ class Call:
     tenant: str = "default"
     caller_id: str | None = None
     agent: str = "default"
+    dialled: str | None = None  # on a telephone call
     state: dict[str, Any] = field(default_factory=dict)  # for the call's tools to share
 
 
@@ -30,6 +31,8 @@ class Hooks:
     changed: Callable[[Task], None]
     announce: Callable[[Announcement], None]
     hang_up: Callable[[], None]
+    collect: Callable[[str, int | None, bool], Coroutine[Any, Any, str]]
+    press: Callable[[str], Coroutine[Any, Any, None]]
 
 
 class Task:
@@ -47,6 +50,8 @@ class Task:
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
         self._ended: float | None = None
+        self._asking = False
+        self._secrets: list[str] = []
 
     @property
     def elapsed_s(self) -> float:
@@ -63,6 +68,23 @@ class Task:
     def hang_up(self, goodbye: str = "Goodbye.") -> None:
         """Say this and end the call, unless the caller interrupts."""
         self._loop.call_soon_threadsafe(self._hooks.announce, Announcement(goodbye, then=self._hooks.hang_up))
+
+    async def collect_digits(self, prompt: str, length: int | None = None, *, secret: bool = False) -> str:
+        """Ask for a number, by voice or keys. A secret stays out of transcripts, recordings, prompts and logs."""
+        self._asking = True
+        try:
+            digits = await self._in_call(self._hooks.collect(prompt, length, secret))
+        finally:
+            self._asking = False
+        self._secrets += [digits] * secret
+        return digits
+
+    async def press(self, keys: str) -> None:
+        """Send keypad presses down a SIP call."""
+        await self._in_call(self._hooks.press(keys))
+
+    def _in_call[T](self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def _change(self, state: TaskState, detail: str) -> None:
         if self.state != "running":

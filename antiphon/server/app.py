@@ -1,8 +1,9 @@
 """The page, the health checks and every door, as one application."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
@@ -24,9 +25,11 @@ PAGE = Path(__file__).parent / "page"
 PAGE_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
 
 
-def create_app(exchange: Exchange, access: Access) -> ASGIApp:
+def create_app(exchange: Exchange, access: Access, phones: Sequence[APIRouter]) -> ASGIApp:
     app = FastAPI(openapi_url=None)  # its documentation page loads scripts from other hosts
     app.mount("/page", StaticFiles(directory=PAGE))
+    for router in phones:  # first, because the other doors refuse the actions that they lack
+        app.include_router(router)
     for door in (live, pcm, realtime, gemini, ice):
         app.include_router(door.routes(exchange, access))
     app.include_router(api.routes(exchange, access))

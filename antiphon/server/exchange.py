@@ -63,7 +63,8 @@ class Exchange:
         allowed, store = self.settings.agents_of(tenant), self.settings.store
         if setup is not None and not store.keep_days:
             raise ClientError("session_storage_failed", "This server keeps nothing of calls (store.keep_days).")
-        call = Call(new_id("sess"), tenant, options.caller_id, agent if agent and agent in allowed else allowed[0])
+        agent = agent if agent and agent in allowed else allowed[0]
+        call = Call(new_id("sess"), tenant, options.caller_id, agent, options.dialled)
         records_audio = store.record_audio == "always" or (store.record_audio == "on_request" and setup is not None)
         try:
             quotas = [quota for _, quota in self._quotas(tenant)]

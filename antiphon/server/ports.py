@@ -16,9 +16,9 @@ def listen(host: str, port: int, shared: bool = False, setting: str = "--host or
         ) from error
 
 
-def media_socket(address: str, ports: tuple[int, int] | None) -> socket.socket:
+def media_socket(address: str, ports: tuple[int, int] | None, every: int = 1) -> socket.socket:
     """On any free port of the range. The kernel knows which are, so workers need not agree."""
-    choices = range(ports[0], ports[1] + 1) if ports else range(1)
+    choices = range(ports[0], ports[1] + 1, every) if ports else range(1)
     udp, start = socket.socket(_family(address), socket.SOCK_DGRAM), random.randrange(len(choices))
     for step in range(len(choices)):
         try:

@@ -10,6 +10,7 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 import httpx2
 import uvicorn
@@ -32,6 +33,9 @@ from antiphon.server.store import audit, keys
 from antiphon.server.store.database import Database, StoreDown
 from antiphon.settings import Settings, is_loopback
 
+if TYPE_CHECKING:
+    from antiphon.server.phone.service import Phones
+
 PING_S = 1.0
 log = logging.getLogger(__name__)
 
@@ -45,8 +49,9 @@ class Server(uvicorn.Server):
                 log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
         node, self._worker = Node(certificate=settings.tls_cert), this_worker()
         self.exchange = Exchange(settings, {name: copy.copy(agent) for name, agent in agents.items()}, database, node)
+        access, self.phones = Access(settings, database), _phones(self.exchange)
         config = uvicorn.Config(
-            create_app(self.exchange, Access(settings, database)),
+            create_app(self.exchange, access, self.phones.routers(access) if self.phones else []),
             ws=WatchedSocket,
             ws_max_size=2 * MOST_BYTES,  # so that a message just over the limit still gets the protocol's own error
             ws_ping_interval=PING_S,
@@ -98,7 +103,8 @@ class Server(uvicorn.Server):
         chores += [partial(webhooks.deliver, self.database, hook) for hook in settings.webhooks]
         running = [asyncio.create_task(_kept_going(chore)) for chore in chores]
         try:
-            async with _outside_tools(settings, exchange.agents), _traced(exchange):
+            phones = self.phones.open(self.config.ssl) if self.phones else contextlib.nullcontext()
+            async with _outside_tools(settings, exchange.agents), _traced(exchange), phones:
                 with contextlib.suppress(StoreDown):
                     terms = settings.model_dump_json(include={"billing", "tenants"}, exclude_defaults=True)
                     await self.database.write(audit.record_settings, terms)
@@ -133,6 +139,16 @@ class Server(uvicorn.Server):
 
     def _url_of(self, host: str, port: int) -> str:
         return f"http{'s' * self.config.is_ssl}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _phones(exchange: Exchange) -> Phones | None:
+    if exchange.settings.sip.port is None and not exchange.settings.twilio:
+        return None
+    try:
+        from antiphon.server.phone.service import Phones
+    except ImportError as error:
+        raise SetupError("Telephone calls need Antiphon's 'phone' extra: pip install -e '.[phone]'") from error
+    return Phones(exchange)
 
 
 async def _kept_going(chore: Callable[[], Awaitable[None]]) -> None:

@@ -31,6 +31,7 @@ class Ears:
     def __init__(self, detector: Detector, noise_suppression: bool) -> None:
         self.echo = EchoCanceller(noise_suppression)
         self.muted = False
+        self.private: Callable[[], bool] = lambda: False  # the tap and the recording then get silence
         self.tap: Callable[[Samples, int], None] = lambda samples, rate: None  # hears all, even while muted
         self.record: Callable[[Samples], None] = lambda samples: None  # hears what the call does
         self.most_ahead_s: float = MOST_AHEAD_S
@@ -57,10 +58,11 @@ class Ears:
             )
         self._ahead_s, self._last_arrival = ahead_s, now
         self._next_due = now + min(seconds, 0.3) + LATE_S
-        self.tap(samples, rate)
+        private = self.private()
+        self.tap(silence(len(samples)) if private else samples, rate)
         samples = self._resampler(samples, rate)
         samples = silence(len(samples)) if self.muted else self.echo.clean(samples)
-        self.record(samples)
+        self.record(silence(len(samples)) if private else samples)
         self._waiting = np.concatenate([self._waiting, samples])
         self._arrived.set()
 

@@ -25,6 +25,7 @@ class Hearing:
         self.answers = self.interruptible = True
         self._ears, self._answering = ears, answering
         self._listener, self._speaker, self._desk = answering.listener, answering.speaker, answering.desk
+        self._keypad = answering.desk.board.keypad
         self._voice, self._memory = answering.speaker.voice, answering.talker.memory
         self._emit, self._now_ms = answering.emit, answering.now_ms
         self._work: asyncio.Task[None] | None = None  # on the open turn: a partial reading, or a draft
@@ -38,6 +39,7 @@ class Hearing:
             self._listener.pre_roll.append(frame)
         self._carry_out(self.floor.step(frame.voiced, self._cues()))
         if (turn := self.turn) and turn.utterance:
+            turn.for_a_tool |= self._keypad.listening and frame.voiced
             turn.end_ms = self._now_ms() if frame.voiced else turn.end_ms
             idle = not self._work or self._work.done()
             if idle and self.floor.caller is Caller.SPEAKING and turn.utterance.unread >= PARTIAL_EVERY:
@@ -87,11 +89,14 @@ class Hearing:
                 case Command.DRAFT | Command.DROP_DRAFT, Turn() as turn:
                     self._drop_work()
                     turn.words, turn.drafted, turn.wants_answer = Words.UNKNOWN, False, self.answers
+                    turn.wants_answer &= not turn.for_a_tool
                     if command is Command.DRAFT:
                         self._work = asyncio.create_task(self._answering.answer(turn, self._settle))
-                case Command.COMMIT, Turn() as turn:
+                case Command.COMMIT, Turn(for_a_tool=False) as turn:
                     self._commit(turn)
-                case Command.DISCARD, Turn() as turn:
+                case Command.COMMIT | Command.DISCARD, Turn() as turn:
+                    if command is Command.COMMIT:
+                        self._keypad.hear(turn.message.text)
                     self._drop_work()
                     self._close(turn)
                     if turn.announced:
@@ -151,7 +156,7 @@ class Hearing:
             text = (await turn.utterance.transcribe()).text
             turn.words = self._listener.weigh(turn.utterance, self._voice.reply, finished=False)
             self._settle()
-            if turn.announced:
+            if turn.announced and not turn.for_a_tool:
                 self._emit(events.Partial(turn.message.id, text, turn.utterance.stable, turn.start_ms, turn.end_ms))
                 await self._answering.llm.warm(self._memory.prompt(Message("user", text.rpartition(" ")[0] or " ")))
         except Exception:

@@ -13,6 +13,7 @@ class Options:
     """What a door chooses for its call. None leaves the choice to the agent or the settings."""
 
     caller_id: str | None = None
+    dialled: str | None = None
     history: Sequence[Message] = ()
     instructions: str | None = None
     language: str | None = None

@@ -19,6 +19,7 @@ from antiphon.delegation.desk import Desk
 from antiphon.delegation.reasoner import Reasoner
 from antiphon.delegation.router import Router
 from antiphon.delegation.task import Call
+from antiphon.delegation.tool import Tool
 from antiphon.errors import ClientError
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import Models, Tokens
@@ -68,7 +69,12 @@ class Session:
         )
         self._lulls = Lulls(settings.turns, self.close)
         self._nods = Nods(self.talker, self.emit)
+        self.keypad = self.desk.board.keypad
+        self.keypad.typed = self._answer_keys
+        self.keypad.speaking = lambda: bool(self._hearing.turn) or self._speaker.state is not AgentState.QUIET
+        self.ears.private = lambda: self.keypad.hiding or bool(self._hearing.turn and self._hearing.turn.for_a_tool)
 
+        self._offered: list[Tool] = []
         self._clock: asyncio.Task[None] | None = None
         self._shown: dict[type, events.Event] = {events.StatusChanged: events.StatusChanged("idle")}
         self._unanswered: list[Message] = []  # the caller's, since the agent last spoke
@@ -90,13 +96,19 @@ class Session:
         self.ears.most_ahead_s = LONGEST_TURN * FRAME_S if self.turns.push_to_talk else MOST_AHEAD_S  # an upload
         # The client's tool takes the place of the agent's of the same name, unless that is a whole reasoner.
         own = [tool for tool in self._agent.tools if tool.takes_request]
-        named = {tool.name: tool for tool in (*self._agent.tools, *options.tools, *own)}
-        desk.tools, desk.required = list(named.values()) if options.uses_tools else [], options.required_tools
+        tools = (*self._agent.tools, *options.tools, *own) if options.uses_tools else ()
+        desk.tools = list({tool.name: tool for tool in (*self._offered, *tools)}.values())
+        desk.required = options.required_tools
         desk.reasoner.depth = options.depth or self.settings.reasoner.depth
         desk.reasoner.instructions = options.reasoner_instructions
         if self._clock and not self.closed:
             self._speaker.in_background(self._warm())
             hearing.redraft()
+
+    def offer(self, tool: Tool) -> None:
+        """One that comes with the line, whatever the agent and the client bring."""
+        self._offered.append(tool)
+        self.configure(self.options)
 
     @property
     def instructions(self) -> str:
@@ -120,7 +132,8 @@ class Session:
             (one.role, one.text) for one in self.memory.messages[-20:] if one.role != "note"
         ]
         lines += [("assistant", reply.playout.heard())] if reply else []
-        lines += [("user", turn.utterance.latest.text)] if turn and turn.announced and turn.utterance else []
+        if turn and turn.announced and turn.utterance and not turn.for_a_tool:
+            lines.append(("user", turn.utterance.latest.text))
         return [line for line in lines if line[1]]
 
     def start(self) -> None:
@@ -162,6 +175,18 @@ class Session:
     def hear(self, samples: Samples, rate: int = RATE) -> None:
         if not self.closed:
             self.ears.hear(samples, rate)
+
+    def press(self, key: str) -> None:
+        """A key stops the agent, as speech would. A hash only ends a number, whose answer may have begun."""
+        self._lulls.caller_spoke()
+        if key != "#" and self._speaker.state is AgentState.ANSWERING:
+            self._speaker.stop()
+        self.keypad.press(key)
+
+    def _answer_keys(self, keys: str) -> None:
+        if keys and self.options.answers and not self.closed:
+            self.memory.messages.append(message := Message("user", keys))
+            self._hearing.answer(message, earlier="")
 
     async def end_turn(self) -> None:
         """The caller's turn is over. Returns once it has been committed, or found to hold no words."""

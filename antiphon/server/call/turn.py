@@ -21,6 +21,7 @@ class Turn:
     drafted: bool = False
     announced: bool = False
     wants_answer: bool = True  # or only its words, until the client asks
+    for_a_tool: bool = False  # it answers one that is collecting a number, and goes nowhere else
     earlier: str = ""  # the first part of this turn, which was taken for the whole of it
     floor_won: asyncio.Event = field(default_factory=asyncio.Event)
     committed: asyncio.Event = field(default_factory=asyncio.Event)

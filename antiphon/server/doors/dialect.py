@@ -77,13 +77,17 @@ class Dialect(ABC):
         for send in (self.primary, *self.sidebands):
             send(message)
 
-    async def take(self, message: str | bytes, sideband: Send | None = None) -> None:
-        """A mistake gets the protocol's error and the call goes on. A flood is raised, to end it."""
+    def spend(self, message: str | bytes) -> None:
+        """Raises on a flood."""
         now = time.monotonic()
         self._spent = max(0, self._spent - (now - self._spent_at) * PER_SECOND) + 1 + len(message) / 4096
         self._spent_at = now
         if self._spent > BURST:
             raise ClientError("rate_limit_exceeded", f"Messages are arriving faster than {PER_SECOND} a second.", 429)
+
+    async def take(self, message: str | bytes, sideband: Send | None = None) -> None:
+        """A mistake gets the protocol's error and the call goes on. A flood is raised, to end it."""
+        self.spend(message)
         try:
             if len(message) > self.most_bytes:
                 problem = f"A message of {len(message)} bytes is over the limit of {self.most_bytes}."

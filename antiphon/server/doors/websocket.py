@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,6 +18,7 @@ from antiphon.server.doors.dialect import MOST_BYTES, MOST_UNSENT_BYTES, Dialect
 FAREWELL_S = 2  # to send the last events to a client that may have stopped reading
 START_S, START_TRIES = 30, 200  # for a client that speaks first
 MOST_SIDEBANDS = 4
+Take = Callable[[str | bytes], Awaitable[None]]
 
 
 class WatchedSocket(WebSocketsSansIOProtocol):
@@ -74,15 +76,17 @@ async def started[T](socket: WebSocket, kind: type[Dialect], start: Callable[[st
     raise ClientError("session_not_started", f"No session was started within {START_S} s or {START_TRIES} messages.")
 
 
-async def converse(socket: WebSocket, dialect: Dialect) -> None:
-    """Until either side ends the call."""
+async def converse(socket: WebSocket, dialect: Dialect, carrier: Callable[[Send], Take] | None = None) -> None:
+    """Until either side ends the call. A `carrier` has the socket to itself, and leaves the dialect its sidebands."""
     outbox = _Outbox(socket, overflow=dialect.drop)
-    dialect.primary = outbox.put
+    if not carrier:
+        dialect.primary = outbox.put
+    take = carrier(outbox.put) if carrier else dialect.take
     socket.state.alive = dialect.alive
     beating = asyncio.create_task(dialect.beat())
     try:
         dialect.connect()
-        await _relay(socket, dialect, outbox, None)
+        await _relay(socket, dialect, outbox, take)
     finally:
         beating.cancel()
         dialect.drop("remote_hangup")
@@ -95,7 +99,7 @@ async def observe(socket: WebSocket, dialect: Dialect) -> None:
     outbox = _Outbox(socket, overflow=lambda: None)
     dialect.joined(outbox.put)
     try:
-        await _relay(socket, dialect, outbox, outbox.put)
+        await _relay(socket, dialect, outbox, partial(dialect.take, sideband=outbox.put))
     finally:
         dialect.sidebands.remove(outbox.put)
 
@@ -127,10 +131,10 @@ class _Outbox:
                 self._bytes -= waiting[1]
 
 
-async def _relay(socket: WebSocket, dialect: Dialect, outbox: _Outbox, sideband: Send | None) -> None:
+async def _relay(socket: WebSocket, dialect: Dialect, outbox: _Outbox, take: Take) -> None:
     async def receive() -> None:
         while True:
-            await dialect.take(await _next(socket), sideband)
+            await take(await _next(socket))
             await asyncio.sleep(0)  # a backlog of messages must not keep other calls waiting
 
     receiving, ending = asyncio.create_task(receive()), asyncio.create_task(dialect.gone.wait())

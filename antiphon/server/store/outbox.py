@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, select, update
 from antiphon.server.store.database import digest, now_ms, upsert
 from antiphon.server.store.tab import Tab, amount, micros
 from antiphon.server.store.tables import Letter
-from antiphon.settings import Webhook
+from antiphon.settings import Webhook, WebhookEvent
 
 CLAIM_S = 30  # after which a letter whose sender has died is sent again
 LONGEST_WAIT_S = 3600
@@ -26,10 +26,17 @@ def post(connection: Connection, hooks: Sequence[Webhook], tab: Tab, ended: str 
     if ended:
         data |= {"reason": ended, "occupied_ms": tab.occupied_ms, "billed_ms": tab.billed_ms}
         data |= {"amount": amount(micros(tab.rate, tab.billed_ms)), "currency": tab.rate.currency}
-    kind = "call.ended" if ended else "call.started"
-    event = {"id": f"evt_{digest(f'{tab.id} {kind} {number}')[:24]}", "type": kind, "created_at": now_ms() // 1000}
+    kind: WebhookEvent = "call.ended" if ended else "call.started"
+    tell(connection, hooks, tab.tenant, kind, data, f"{tab.id} {kind} {number}")
+
+
+def tell(
+    connection: Connection, hooks: Sequence[Webhook], tenant: str, kind: WebhookEvent, data: dict[str, Any], name: str
+) -> None:
+    """An event of the same `name` is sent only once."""
+    event = {"id": f"evt_{digest(name)[:24]}", "type": kind, "created_at": now_ms() // 1000}
     letter = {"id": event["id"], "body": to_json(event | {"data": data}).decode(), "attempts": 0, "due_ms": now_ms()}
-    if rows := [letter | {"target": target(hook)} for hook in hooks if hook.tenant in (None, tab.tenant)]:
+    if rows := [letter | {"target": target(hook)} for hook in hooks if hook.wants(kind, tenant)]:
         connection.execute(upsert(connection, Letter).on_conflict_do_nothing(), rows)
 
 

@@ -10,6 +10,7 @@ from antiphon.conversation import events
 from antiphon.conversation.announcement import Announcement
 from antiphon.conversation.audio import Samples, silence
 from antiphon.conversation.history import Message
+from antiphon.delegation.task import ToolError
 from antiphon.errors import ClientError
 from antiphon.server.doors.dialect import Dialect, Json, Outgoing
 from antiphon.server.doors.formats import Format
@@ -83,6 +84,12 @@ class Live(Dialect):
                 self._create_item(self._backend, parse(shapes.ItemCreate, fields).item)
             case "response.create" if self._backend:
                 self._backend.run()
+            case "transport.dtmf.send":
+                try:
+                    await session.keypad.send(key := parse(shapes.Key, fields).event)
+                except ToolError as error:
+                    raise ClientError("dtmf_failed", str(error), param="event") from error
+                return event("transport.dtmf.sent", event=key)
             case "session.close":
                 session.close("close_requested")
             case "antiphon.subscribe":
@@ -150,6 +157,8 @@ class Live(Dialect):
                 text = happened.stable if isinstance(happened, events.Partial) else happened.text
                 if words := self._stable.new(happened.turn_id, text):
                     self._delta("input", words, happened.start_ms, happened.end_ms)
+            case events.KeyPressed(key=key):
+                self.send(event("transport.dtmf.received", event=key))
             case events.WordSpoken():
                 self._delta("output", happened.text, happened.start_ms, happened.end_ms)
             case events.ToolsRequested(tasks=tasks) if not self._backend:

@@ -189,5 +189,9 @@ class ContextAppend(Shape):
     delegation_id: Name | None
 
 
+class Key(Shape):
+    event: str = Field(max_length=1)
+
+
 class ItemCreate(Shape):
     item: Json

@@ -1,6 +1,7 @@
 """Realtime's events, over a WebSocket or a data channel."""
 
 import asyncio
+import time
 
 from antiphon.conversation import events
 from antiphon.conversation.history import Message, new_id
@@ -140,6 +141,8 @@ class Realtime(Dialect):
                 self._heard(happened.turn_id, happened.text, happened.end_ms - happened.start_ms)
                 if self.session.options.answers:
                     self._open_response()
+            case events.KeyPressed(key=key):
+                self.send(event("input_audio_buffer.dtmf_event_received", event=key, received_at=int(time.time())))
             case events.ReplyStarted(kind=kind):
                 self._open_response(unprompted=kind == "remark").start_reply(happened.reply_id)
             case events.WordSpoken() if response:

@@ -1,0 +1,1 @@
+"""Telephones: SIP calls and carrier media streams, on the same sessions as every other door."""
