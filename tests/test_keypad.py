@@ -47,16 +47,16 @@ async def test_a_secret_reaches_its_tool_and_nothing_else(call, given, by_keys):
     call.session.ears.record = sounds.append
     call.session.ears.tap = lambda samples, rate: sounds.append(samples)
     if by_keys:
-        for key in "4821#":
+        for key in "4821#" + "4821" * 3:  # impatient
             call.session.press(key)
             await call.waits(0.3)
     else:
         await call.says("it is four eight", then_s=2)
         await call.says("two one.")
         assert "two" not in str(call.session.captions)
-    await call.waits_for("is open.")
-    await call.waits(3)
-    assert given == ["4821"] and not np.concatenate(sounds).any()
+    assert not np.concatenate(sounds).any()
+    await call.waits(5)
+    assert given == ["4821"] and call.states("unlock_account")[-1] == "completed"
     await call.says("Thanks a lot.", then_s=3)
     assert call.turns == ["Unlock account please.", "Thanks a lot."] and not call.all(events.KeyPressed)
     texts = [getattr(event, name, "") for _, event in call.log for name in ("text", "detail")]
@@ -73,6 +73,25 @@ async def test_a_short_number_is_asked_for_again_and_never_mind_ends_it(call, gi
     await call.says("Never mind.")
     await call.waits_for("left it there.")
     assert not given and call.states("unlock_account") == ["running", "failed"]
+
+
+async def test_keys_pressed_ahead_count_and_a_hang_up_ends_the_wait(call):
+    codes = []
+
+    @call.agent.tool(side_effects=True)
+    async def unlock_account(task: Task) -> None:
+        """Unlock account."""
+        call.session.press("4")
+        while True:
+            codes.append(await task.collect_digits("Your PIN please?", 2, secret=True))
+
+    await call.says("Unlock account please.")
+    await call.waits_for("PIN please?")
+    call.session.press("8")
+    await call.waits(4)
+    began = call.now
+    await call.hang_up()
+    assert codes == ["48"] and call.now - began < 100 and ("user", "4") not in call.history
 
 
 async def test_a_silent_caller_is_asked_three_times(call, given):

@@ -95,6 +95,15 @@ async def test_calls_out_go_only_to_allowed_numbers_at_a_limited_rate(tmp_path):
         assert not usage_of(server)
 
 
+async def test_a_cancelled_call_is_not_dialled_again_when_it_is_challenged(tmp_path):
+    account, settings = {"username": "desk", "password": "sesame"}, DIALLING | {"ring_s": 0.3}
+    async with line(tmp_path, trunk=account, phone=settings) as (server, trunk):
+        await place(server)
+        trunk.reply(await trunk.expect("INVITE"), 407, "", 'Proxy-Authenticate: Digest realm="pbx", nonce="n"')
+        await eventually(server.idle)
+        assert not [one for one in trunk.unread if one["Proxy-Authorization"]]
+
+
 async def test_a_call_out_waits_for_hello_discloses_itself_and_reports(tmp_path):
     async with line(tmp_path, trunk={"username": "desk", "password": "sesame"}, phone=DIALLING) as (server, trunk):
         server.models.reasoner.calls["Report"] = [("report", {"time": "seven", "name": "Invented"})]
@@ -103,12 +112,15 @@ async def test_a_call_out_waits_for_hello_discloses_itself_and_reports(tmp_path)
         trunk.reply(await trunk.expect("INVITE", 60), 407, "", 'Proxy-Authenticate: Digest realm="pbx", nonce="n"')
         invite = await trunk.expect("INVITE")
         assert invite.text.startswith("INVITE sip:+15550199@") and 'username="desk"' in invite["Proxy-Authorization"]
-        trunk.reply(invite, 200, trunk.sdp())
+        await say(trunk, "Please leave a message.")  # the carrier's, while it rings
+        trunk.reply(invite, 200, trunk.sdp(types="8 0"))
         await asyncio.sleep(1)
         assert not server.all(events.Audio)
         await say(trunk, "Hello?")
         await eventually(server.replies)
         assert server.replies() == ["Hello, this is an automated assistant. I'm calling to book a table for four."]
+        await say(trunk, "Are you human?")
+        await eventually(lambda: server.replies()[-1] == "I'm an automated assistant, not a person.")
         await say(trunk, "Booked for seven. Goodbye.")
         trunk.reply(await trunk.expect("BYE"), 200)
         outcome = json.loads((await placing.communicate())[0])

@@ -173,7 +173,13 @@ async def test_hold_outlasts_the_timeout_and_nothing_is_said_until_it_ends(tmp_p
         assert "a=sendrecv" in (await phone.invite()).text
         await say(phone, "hello again")
         await eventually(lambda: heard(server) == ["hello again"] and audible(phone))
-        await phone.hang_up()
+        await phone.invite(phone.sdp("inactive"))
+        for _ in range(30):  # a proxy, for a caller who has gone
+            if (request := await phone.expect("OPTIONS|BYE")).kind == "BYE":
+                break
+            phone.reply(request, 503)
+        assert request.kind == "BYE"
+        phone.reply(request, 200)
 
 
 @pytest.mark.parametrize("refresher", ["uac", "uas"])

@@ -166,6 +166,7 @@ class Board:
 
     async def close(self, finish_within_s: float) -> None:
         """The caller has gone. What changes something may finish; the rest is cancelled."""
+        self.keypad.close()
         for entry in self.running:
             entry.abandoned = True
             if not (entry.tool.run and (entry.tool.options.side_effects or entry.tool.silent)):

@@ -26,7 +26,7 @@ class Keypad:
         self._announce, self._emit = announce, emit
         self._loop = asyncio.get_running_loop()
         self._answers: asyncio.Queue[str] | None = None
-        self._hidden_until = 0.0
+        self._hidden_until, self._closed = 0.0, False
         self._unasked, self._timer = "", self._loop.call_soon(lambda: None)
         self._one_at_a_time = asyncio.Lock()
 
@@ -49,6 +49,8 @@ class Keypad:
         self._timer = self._loop.call_later(0 if key == "#" else LAST_KEY_S, self._flush)
 
     def hear(self, answer: str) -> None:
+        if self.hiding:  # the caller may be going through it again
+            self._hidden_until = max(self._hidden_until, self._loop.time() + LAST_KEY_S)
         if self._answers and self._answers.qsize() < MOST_DIGITS:
             self._answers.put_nowait(answer)
 
@@ -63,6 +65,10 @@ class Keypad:
         async with self._one_at_a_time:
             self._answers = answers = asyncio.Queue[str]()
             self._hidden_until = math.inf if secret else self._hidden_until
+            self._timer.cancel()
+            for key in self._unasked:  # pressed ahead of the prompt
+                self.hear(key)
+            self._unasked = ""
             try:
                 for tried in range(TRIES):
                     lead = f"Sorry, I need {length or 'just the'} digits. " * bool(tried)
@@ -74,9 +80,16 @@ class Keypad:
                 self._answers = None
                 self._hidden_until = self._loop.time() + LAST_KEY_S if secret else self._hidden_until
 
+    def close(self) -> None:
+        """The caller has gone, so a tool that outlives the call must not wait for them."""
+        self._closed = True
+        self.hear("")
+
     async def _gather(self, answers: asyncio.Queue[str], length: int | None) -> str:
         digits = ""
         while len(digits) < (length or MOST_DIGITS):
+            if self._closed:
+                raise ToolError("The caller has hung up.")
             try:
                 answer = await asyncio.wait_for(answers.get(), LAST_KEY_S if digits and not length else ANSWER_S)
             except TimeoutError:
@@ -85,7 +98,7 @@ class Keypad:
                 break
             if intents.cancels(answer):
                 raise ToolError("I've left it there.")
-            if not (more := spoken_digits(answer)):  # a hash, or other words
+            if not (more := spoken_digits(answer)) and not self._closed:  # a hash, or other words
                 break
             digits += more
         return digits

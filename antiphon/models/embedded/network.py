@@ -85,8 +85,8 @@ class Network:
 
     def save(self, tokens: Sequence[int], folder: Path) -> None:
         """Write a cached prompt's whole blocks, for `restore` at a later start. The folder may be read-only."""
-        if self.holds(whole := _whole_blocks(tokens)):
-            blocks = self._cache.extend(whole, len(whole), fresh=0).blocks
+        if self.holds(_whole_blocks(tokens)):
+            blocks = self._blocks_of(tokens)
             with contextlib.suppress(OSError):
                 np.savez(_saved(tokens, folder), *(pages[blocks] for pages in self._pages))
 
@@ -96,14 +96,16 @@ class Network:
                 saved = list(file.values())
         except OSError, EOFError, ValueError, BadZipFile:  # never saved, or only in part
             return False
-        whole = _whole_blocks(tokens)
-        blocks = self._cache.extend(whole, len(whole), fresh=0).blocks
+        blocks = self._blocks_of(tokens)
         for pages, kept in zip(self._pages, saved, strict=True):
             pages[blocks] = kept
         return True
 
     def output(self, index: int) -> NDArray[np.float32]:
         return np.array(self._request.get_output_tensor(index).data)
+
+    def _blocks_of(self, tokens: Sequence[int]) -> list[int]:
+        return self._cache.extend(whole := _whole_blocks(tokens), len(whole), fresh=0).blocks
 
     def _copy(self, source: int, target: int) -> None:
         for pages in self._pages:

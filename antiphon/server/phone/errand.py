@@ -16,9 +16,10 @@ from antiphon.conversation.cues import plain
 from antiphon.conversation.history import Message
 from antiphon.delegation.agent import hang_up_tool
 from antiphon.delegation.grounding import grounded
+from antiphon.delegation.task import Task
 from antiphon.delegation.tool import Tool
 from antiphon.models.processor import due_in
-from antiphon.models.protocols import Models
+from antiphon.models.protocols import Models, ToolSpec
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Dialect, Json
 from antiphon.server.doors.openai_common import event
@@ -36,6 +37,10 @@ _MACHINE = re.compile(
     r"voice ?mail|mailbox|answering machine|"
     r"(?:can't|cannot|unable to|not able to) (?:take|answer|come to|get to) (?:your call|the phone))"
 )
+_DOUBT = re.compile(
+    r"\b(?:are you|is this|is that|am i (?:talking|speaking) (?:to|with)) (?:\w+ ){0,2}"
+    r"(?:real|human|person|robot|bot|machine|computer|recording|ai|automated)\b"
+)
 _UNANSWERED = {486: "busy", 600: "busy", 603: "declined", 408: "no_answer", 480: "no_answer", 487: "no_answer"}
 log = logging.getLogger(__name__)
 
@@ -50,14 +55,24 @@ class Order(Shape):
 
     def options(self, sender: str | None) -> Options:
         """The agent's tools are for its own callers, so whoever answers gets none."""
-        instructions = (
-            f"You are an automated assistant, and you have phoned someone to {self.goal.rstrip('.')}. You are the "
-            "customer: answer their questions from those details, and invent none. Once it is settled, thank them."
+        instructions = (  # a small talker that is called an assistant starts taking the booking itself
+            f"You are a customer on the phone. You would like to {self.goal.rstrip('.')}. "
+            'Answer the staff\'s questions in a few words, starting with "I".'
         )
         turns = {"still_there_after_s": 15, "hang_up_after_s": 10, "push_to_talk": False}
         return Options(
             sender, self.to, instructions=instructions, turns=turns, answers=False, greets=False, uses_tools=False
         )
+
+
+def _owning_up() -> Tool:
+    """The talker plays a customer, so this answer is not left to it."""
+
+    async def own_up(task: Task) -> str:
+        return Uninterruptible("I'm an automated assistant, not a person.")
+
+    spec = ToolSpec("own_up", "Say that this call is automated.", {"type": "object", "properties": {}})
+    return Tool(spec, own_up, trigger=lambda text: bool(_DOUBT.search(plain(text))))
 
 
 class Errand:
@@ -70,6 +85,7 @@ class Errand:
         self._speaking = self._left_message = False
         self._session.listeners.append(self._follow)
         self._session.offer(hang_up_tool())
+        self._session.offer(_owning_up())
 
     def progress(self, status: int) -> None:
         self._status, send, call_id = status, self._dialect.send, self._session.call.id

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from antiphon.conversation.announcement import Announcement, Uninterruptible
+from antiphon.conversation.events import Closed
 from antiphon.delegation import intents
 from antiphon.delegation.task import Task, ToolError
 from antiphon.delegation.tool import Tool
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 def transfer_tool(session: Session, transfer: Callable[[Json], Awaitable[None]]) -> Tool:
     async def run(task: Task) -> None:
         told = asyncio.Event()
+        session.listeners.append(lambda event: told.set() if isinstance(event, Closed) else None)
         session.announce(Announcement(Uninterruptible("I'm putting you through to a person now."), then=told.set))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(told.wait(), SAY_S)

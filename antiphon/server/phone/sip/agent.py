@@ -20,7 +20,7 @@ from antiphon.server.ports import media_socket
 from antiphon.settings import Trunk
 
 REGISTER_S, RETRY_S = 300, 30
-FAREWELL_S = 2  # at shutdown, for our last requests to be answered
+FAREWELL_S = 1  # at shutdown, for our last requests to be answered
 log = logging.getLogger(__name__)
 
 
@@ -43,8 +43,9 @@ class UserAgent:
             finally:
                 for task in keeping:
                     task.cancel()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(asyncio.gather(*self._running, return_exceptions=True), FAREWELL_S)
+                while self._running:  # a call that is cancelled still says goodbye, and waits for an answer
+                    for task in (await asyncio.wait(self._running, timeout=FAREWELL_S))[1]:
+                        task.cancel()
 
     async def dial(self, dialect: Dialect, sender: str | None, number: str, progress: Callable[[int], None]) -> None:
         """Through the first trunk. The call then goes on by itself."""

@@ -21,7 +21,7 @@ from antiphon.server.phone.switchboard import Switchboard
 from antiphon.server.slot import Slot
 
 PROBE_S = 1.0  # between OPTIONS, while no audio is to be expected
-GONE = (408, 481)
+GONE, THERE = (408, 481), (200, 405, 501)  # any other status may be a proxy's own
 
 
 class SipCall:
@@ -83,6 +83,7 @@ class SipCall:
             if not gave_up:
                 progress(response.status_code)
             if self._established:
+                self._media.discard_early()
                 await self._talk(dialect)
         except ClientError as error:
             progress(error.status)
@@ -216,11 +217,14 @@ class SipCall:
                 if response.status_code != 491:  # or both sides asked at once
                     self._timer.answered(response)
                     self._use_answer(response)
-            elif self._held or self._transfer:
+            elif self._transfer or (self._media.stream and self._media.stream.direction != "sendrecv"):
                 response = await self.dialog.ask("OPTIONS")
             else:
                 continue
-            dialect.drop() if response.status_code in GONE else dialect.alive()
+            if response.status_code in GONE:
+                dialect.drop()
+            elif response.status_code in THERE:
+                dialect.alive()
 
     async def _end(self) -> None:
         self._media.close()

@@ -40,6 +40,7 @@ class Dialog:
     on_provisional: Callable[[int], None] = lambda status: None
     _sequence: int = 0
     _invite: Outgoing | None = None
+    _cancelled: bool = False
 
     @classmethod
     def answering(cls, transactions: Transactions, invite: Incoming) -> Self:
@@ -78,7 +79,8 @@ class Dialog:
         """Answers a challenge once, with the trunk's password."""
         headers, trunk = self.introduction | dict(headers or {}), self.peer.trunk
         response = await self._ask(method, headers, sdp)
-        if response.status_code in (401, 407) and trunk and trunk.username and trunk.password:
+        challenged = response.status_code in (401, 407) and not (method == "INVITE" and self._cancelled)
+        if challenged and trunk and trunk.username and trunk.password:
             password = SipDigestAuth(trunk.username, trunk.password.get_secret_value())
             if proof := answer_challenge(password, response, response.status_code, method, self.target):
                 response = await self._ask(method, headers | dict([proof]), sdp)
@@ -86,6 +88,7 @@ class Dialog:
 
     def cancel(self) -> None:
         """The INVITE still gets an answer, which may be a 200."""
+        self._cancelled = True
         if (invite := self._invite) and not invite.final.done():
             self.on_provisional = lambda status: self.cancel()  # it may not be sent before one
             if invite.provisional:

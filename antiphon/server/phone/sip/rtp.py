@@ -18,11 +18,12 @@ from antiphon.delegation.keypad import KEYS
 from antiphon.delegation.task import ToolError
 from antiphon.server.doors.formats import Format
 from antiphon.server.doors.media import Reorderer
-from antiphon.server.phone.sip.sdp import Stream
+from antiphon.server.phone.sip.sdp import CODECS, KEYS_TYPE, Stream
 
 RATE, PACKET = 8000, 160
 FORMATS = {"PCMU": Format("audio/pcmu", RATE), "PCMA": Format("audio/pcma", RATE)}
 KEY_PACKETS, END_PACKETS, GAP_PACKETS = 5, 3, 3  # a key lasts 100 ms
+MOST_EARLY = 5000  # packets
 LONGEST_EVENT = 0xFFFF  # a key held for longer goes on under a new timestamp
 _EVENT, _END, _VOLUME = struct.Struct("!BBH"), 0x80, 10
 
@@ -37,6 +38,7 @@ class Media(asyncio.DatagramProtocol):
         self._udp: asyncio.DatagramTransport | None = None
         self._source: tuple[str, int] | None = None
         self._ssrc: int | None = None
+        self._codec = "PCMU"  # of the latest audio received
         self._reorderer, self._resampler = Reorderer(), Resampler(RATE)
         self._pressed: deque[int] = deque(maxlen=32)  # the timestamps of recent keys
         self._unsent = silence(0)
@@ -51,6 +53,12 @@ class Media(asyncio.DatagramProtocol):
         if not before or before.crypto != stream.crypto:
             self._incoming = stream.crypto and _srtp(stream.crypto[1], pylibsrtp.Policy.SSRC_ANY_INBOUND)
             self._outgoing = stream.crypto and (self._outgoing or _srtp(our_key, pylibsrtp.Policy.SSRC_ANY_OUTBOUND))
+
+    def discard_early(self) -> None:
+        """Ringing and the carrier's announcements, which wait in the socket until the answer."""
+        with contextlib.suppress(OSError):
+            for _ in range(MOST_EARLY):
+                self._socket.recv(1, socket.MSG_DONTWAIT)
 
     async def run(self) -> None:
         """Silence is sent too, because carriers end a call that has no packets."""
@@ -83,7 +91,7 @@ class Media(asyncio.DatagramProtocol):
             return
         with contextlib.suppress(ValueError, struct.error, pylibsrtp.Error):
             packet = RtpPacket.parse(self._incoming.unprotect(data) if self._incoming else data)
-            if packet.payload_type in (stream.audio_type, stream.keys_type) or source == stream.address:
+            if packet.payload_type in (stream.audio_type, *CODECS.values()) or source in (self._source, stream.address):
                 self._source = source
                 self.alive()
                 self._take(packet, stream)
@@ -96,16 +104,21 @@ class Media(asyncio.DatagramProtocol):
     def _take(self, packet: RtpPacket, stream: Stream) -> None:
         if packet.ssrc != self._ssrc:
             self._ssrc, self._reorderer = packet.ssrc, Reorderer()
-        if packet.payload_type == stream.keys_type and packet.timestamp not in self._pressed:
+        # A peer may send any type that we offered, whichever it put first in its answer.
+        codec = {**{number: name for name, number in CODECS.items()}, stream.audio_type: stream.codec}.get(
+            packet.payload_type
+        )
+        self._codec = codec or self._codec
+        if not codec and packet.payload_type in (stream.keys_type, KEYS_TYPE) and packet.timestamp not in self._pressed:
             code, _, _ = _EVENT.unpack_from(packet.payload)
             if code < len(KEYS) and packet.timestamp - LONGEST_EVENT not in self._pressed:
                 self.press(KEYS[code])
             self._pressed.append(packet.timestamp)
-        if packet.payload_type != stream.audio_type:
+        if not codec:
             packet.payload = b""  # it still has a place in the sequence
         for frame in self._reorderer.add(packet)[1]:
             if not stream.on_hold:  # music is not the caller
-                self.hear(FORMATS[stream.codec].decode(frame.data), RATE)
+                self.hear(FORMATS[self._codec].decode(frame.data), RATE)
 
     def _send(self, timestamp: int) -> None:
         samples, self._unsent = self._unsent[:PACKET], self._unsent[PACKET:]
