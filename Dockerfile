@@ -1,7 +1,7 @@
 FROM python:3.14.8-slim-bookworm
 
 # Add cuda for the image that runs Whisper on a GPU.
-ARG EXTRAS=otel,postgres
+ARG EXTRAS=otel,phone,postgres
 COPY pyproject.toml README.md LICENSE /source/
 COPY antiphon /source/antiphon
 RUN python3.14 -m venv /opt/antiphon && /opt/antiphon/bin/pip install --no-cache-dir "/source[${EXTRAS}]"

@@ -26,6 +26,7 @@ from antiphon.settings import Rate, Settings
 from bench import postgres, servers
 from bench.caller import now, over_pcm
 from bench.doors import DOORS
+from bench.telephone import over_sip
 
 SERVER = "tests.stand_in"  # no model has a part in a bill
 MONTH = datetime(2026, 12, 1, tzinfo=UTC)
@@ -48,20 +49,22 @@ def calls_of(url: str) -> list[dict[str, Any]]:
     return list(httpx2.get(f"{url}/v1/usage").json())
 
 
-async def timed_call(url: str, door: str) -> float:
-    async with DOORS[door](url):
+async def timed_call(door: contextlib.AbstractAsyncContextManager[Any]) -> float:
+    async with door:
         began = now()
         await asyncio.sleep(chance.uniform(0.5, 2.5))
         return (now() - began) * 1000
 
 
 def against_the_clock() -> None:
-    with servers.module(SERVER) as server:
-        lasted = [(door, asyncio.run(timed_call(server.url, door))) for door in DOORS for _ in range(3)]
+    port = servers.free_port()
+    doors = DOORS | {"sip": lambda url: over_sip(port)}
+    with servers.module(SERVER, ANTIPHON_SIP__PORT=str(port)) as server:
+        lasted = [(door, asyncio.run(timed_call(doors[door](server.url)))) for door in doors for _ in range(3)]
         errors = [
             (door, call["occupied_ms"] - ms) for (door, ms), call in zip(lasted, calls_of(server.url), strict=True)
         ]
-    for door in DOORS:
+    for door in doors:
         print(f"  {door}: billed minus the client's clock", *(f"{ms:+.0f}" for one, ms in errors if one == door), "ms")
 
 
