@@ -4,6 +4,7 @@ import asyncio
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
@@ -78,19 +79,28 @@ async def follow_ups(url: str, label: str, opener: str | None) -> None:
 
 
 async def facts(url: str) -> None:
-    waits = []
-    for request, fact in FACTS.items():
-        async with over_webrtc(url) as caller:
-            said = await caller.say(spoken(request, VOICES[3]))
-            await caller.until(lambda: caller.got("antiphon.reply_ended"), 15)
-            words = [word for word in caller.got("antiphon.word_spoken") if fact.lower() in word["text"].lower()]
-            waits.append((words[0]["at"] - said.end) * 1000 if words else np.inf)
-            replies.append(caller.text("antiphon.reply_ended"))
+    stages = np.array([await until_fact(url, request, fact) for request, fact in FACTS.items()])
+    heard, started, told = np.median(stages, axis=0)
     print(
-        f"request to the fact's own word: p50 {np.median(waits):.0f} ms, "
-        f"said in {np.isfinite(waits).sum()} of {len(waits)}",
+        f"request to the fact's own word: p50 {told:.0f} ms, "
+        f"said in {np.isfinite(stages[:, 2]).sum()} of {len(FACTS)}; "
+        f"to the turn's end {heard:.0f}, to the tool's start {started:.0f}",
         flush=True,
     )
+
+
+async def until_fact(url: str, request: str, fact: str) -> list[float]:
+    """An update may come before the fact."""
+
+    def words() -> list[dict[str, Any]]:
+        return [word for word in caller.got("antiphon.word_spoken") if fact.lower() in word["text"].lower()]
+
+    async with over_webrtc(url) as caller:
+        said = await caller.say(spoken(request, VOICES[3]))
+        await caller.until(words, 20)
+        replies.append(caller.text("antiphon.phrase_started"))
+        stages = [caller.got("antiphon.transcript"), caller.got("antiphon.task_changed"), words()]
+        return [(found[0]["at"] - said.end) * 1000 if found else np.inf for found in stages]
 
 
 async def mentions(url: str) -> None:
