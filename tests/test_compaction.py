@@ -49,3 +49,18 @@ async def test_with_no_pause_at_all_only_the_odd_turn_reads_its_prompt_anew():
     slow = [count for count in await read_on_each_turn(idle_s=0.5) if count > 1]
 
     assert 1 <= len(slow) <= 2 and max(slow) < 25
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "recalled"),
+    [
+        ("The planet Saturn is the codename.", "Which planet is the codename?", True),
+        ("Describe the planet Saturn.", "Which planet is Saturn?", False),
+        ("A fox crossed the road.", "A dog crossed the road.", False),
+    ],
+)
+async def test_a_line_delays_an_answer_only_if_it_is_a_fact_and_is_asked_about(earlier, now, recalled):
+    past = [Message("user", text) for text in (earlier, *["Hello there?"] * 40)]
+    memory = Memory(SlowCache(), fake_models().embedder, past, budget_tokens=200)
+
+    assert bool(await memory.recall(now)) is recalled

@@ -27,6 +27,7 @@ SHORT_ANSWER = 5  # words, which mean little without their question
 _NAME = re.compile(r"(?i)\b(?:my name(?: is|'s)|call me|your name)\b")
 _WORTH_PINNING = re.compile(rf"{_NAME.pattern}|\b(?:remember|don't forget)\b")
 _PASSING = ("Earlier in", "Still ", "Tell the", "Now answer")  # notes
+_ASKS_TO_HEAR = re.compile(r"(?i)(?:please )?(?:tell me|explain|describe|define|list|spell|name (?:an?|some))\b")
 _TELLS = re.compile(r"(?i)\b(?:remember|note|know) that\b|\d{3}")  # though it is put as a question
 
 
@@ -76,19 +77,21 @@ class Memory:
 
     async def recall(self, text: str) -> list[Message]:
         """A note of what was said long ago about this question, if anything was."""
-        if not self._archive or not any(map(intents.requests, intents.sentences(text))):
+        personal = bool(_PERSONAL.search(text))
+        if not (intents.starts_something(text) or (personal and any(map(intents.requests, intents.sentences(text))))):
             return []
-        [vector] = await self._embedder.embed([text])
         await self._file()
         filed = {line: known for line, known in self._archive.items() if known is not None}
         if not (lines := list(filed)):
             return []
+        [vector] = await self._embedder.embed([text])
         scores = np.stack(list(filed.values())) @ vector
         shown = " ".join(message.text for message in self.prompt())
-        least = max(RELEVANT if _PERSONAL.search(text) else RELEVANT_TO_ANYONE, scores.max() - 0.1)
+        least = max(RELEVANT if personal else RELEVANT_TO_ANYONE, scores.max() - 0.1)
         best = sorted(index for index in np.argsort(-scores)[:MOST_RECALLED] if scores[index] >= least)
         found = [lines[index] for index in best if lines[index] not in shown]
-        return [Message("note", f"Earlier in this call: {' '.join(found)}")] if found else []
+        # Without the last words, a small model may still say that it does not know.
+        return [Message("note", f"Earlier in this call: {' '.join(found)} Answer from this.")] if found else []
 
     async def tidy(self) -> None:
         """Get ready for the next turn. Safe to cancel."""
@@ -121,9 +124,7 @@ class Memory:
             return [] if message.text.startswith(_PASSING) or not message.text else [message.text[:400]]
         if message.role != "user":
             return []
-        stated = [
-            one for one in intents.sentences(message.text) if _TELLS.search(one) or not intents.asks(one.rstrip("?"))
-        ]
+        stated = [one for one in intents.sentences(message.text) if _TELLS.search(one) or not _enquires(one)]
         before = [one.text for one in self.messages[max(0, index - 3) : index] if one.role == "assistant"]
         if before and before[-1].endswith("?") and stated and 0 < len(message.text.split()) <= SHORT_ANSWER:
             return [f"{_SAID}{_quoted(message.text)}, when asked {_quoted(last_sentence(before[-1]))}"]
@@ -149,6 +150,10 @@ class Memory:
                 break
             start -= 1
         return start
+
+
+def _enquires(sentence: str) -> bool:
+    return intents.asks(sentence.rstrip("?")) or bool(_ASKS_TO_HEAR.match(sentence))
 
 
 def _quoted(text: str) -> str:
