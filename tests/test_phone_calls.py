@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import shutil
 import struct
 import sys
 from xml.etree import ElementTree
 
 import httpx2
+import psutil
 import pytest
 import websockets
 from openai import APIStatusError, AsyncOpenAI
@@ -15,9 +17,11 @@ from openai.types.webhooks import LiveTransportIncomingWebhookEvent, RealtimeCal
 from pydantic import TypeAdapter
 from twilio.request_validator import RequestValidator
 
+from antiphon import Agent, Task
 from antiphon.conversation import events
 from antiphon.delegation import intents
 from antiphon.server.phone import errand
+from bench.servers import free_port
 from tests.clients import b64, connected, history, session_of
 from tests.phones import line, packets, phone_server, say, voice, webhooks
 from tests.serving import eventually, new_key, usage_of
@@ -282,3 +286,33 @@ async def test_a_carriers_stream_is_signed_cleared_and_remembered_as_far_as_it_w
         await socket.wait_closed()
         await eventually(server.idle)
         assert server.all(events.KeyPressed) == [events.KeyPressed("9")] and len(usage_of(server)) == 1
+
+
+@pytest.mark.skipif(not shutil.which("sipp"), reason="sipp is not installed")
+async def test_a_call_goes_out_over_tcp_to_sipp(tmp_path):
+    trunk = {"host": "127.0.0.1", "port": (port := free_port()), "transport": "tcp"}
+    command = f"sipp -sn uas -i 127.0.0.1 -p {port} -t t1 -m 1 -nostdin -timeout 20s -timeout_error".split()
+    callee = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stdout=-1)
+    async with phone_server(tmp_path, sip={"trunks": [trunk]}, phone=DIALLING, peer_timeout_s=1) as server:
+        await eventually(lambda: psutil.Process(callee.pid).net_connections("tcp"))
+        outcome = (await place(server)).json()
+        assert (outcome["status"], outcome["sip_status"]) == ("silent", 200)
+        await eventually(server.idle)
+    await callee.communicate()
+    assert callee.returncode == 0
+
+
+async def test_a_tool_presses_keys(tmp_path):
+    agent = Agent()
+
+    @agent.tool
+    async def open_gate(task: Task) -> None:
+        """Open gate."""
+        await task.press("99")
+
+    async with line(tmp_path, agent) as (server, phone):
+        await phone.invite()
+        await say(phone, "Open gate please.")
+        await eventually(lambda: "completed" in [task.state for task in server.all(events.TaskChanged)])
+        assert [key for _, key in {(at, data[0]) for kind, at, data in phone.packets if kind == 101}] == [9, 9]
+        await phone.hang_up()
