@@ -19,6 +19,8 @@ from antiphon.errors import SetupError
 Converter = Callable[[Path, Path, Callable[[float], None]], None]
 CONVERTED_SHARE = 0.4  # a converted model's size beside its download, at most, for the large ones that matter
 console = Console(stderr=True)
+# Behind a slow mirror people set this to years, and httpcore2 overflows on anything past 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 @dataclass(frozen=True)
