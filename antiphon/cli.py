@@ -35,6 +35,7 @@ app.add_typer(model_commands, name="models")
 
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where the ledger and the keys are kept.")]
+Key = Annotated[str, typer.Option(envvar="ANTIPHON_API_KEY", show_default=False, help="For that server.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -50,6 +51,7 @@ def serve(
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, to serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     sip_port: Annotated[int | None, typer.Option(help="Answer SIP calls on this port, such as 5060.")] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Pick up edits to the agent, keeping the models.")] = False,
 ) -> None:
     """Serve an agent. The first start downloads the models."""
     sip = None if sip_port is None else {"port": sip_port}
@@ -59,14 +61,51 @@ def serve(
     start_logging(settings)
 
     from antiphon.models.loading import load_models, prepare_models
-    from antiphon.server import assistant
-    from antiphon.server.agent_file import load_agent
+    from antiphon.server.roster import agent_files, load_agents
     from antiphon.server.serving import Server
 
-    agents = {DEFAULT: load_agent(agent_file) if agent_file else assistant.agent}
-    server = Server(settings, agents | {name: load_agent(file, name) for name, file in settings.agents.items()})
+    if not (files := agent_files(settings, agent_file)) and reload:
+        raise SetupError("--reload: expected an agent file to watch.")
+    server = Server(settings, load_agents(files))
     prepare_models(settings)
-    server.start(lambda: load_models(settings))
+    server.start(lambda: load_models(settings), files if reload else None)
+
+
+@app.command()
+def test(
+    paths: Annotated[list[Path] | None, typer.Argument(help="NAME.call.toml files, or folders of them.")] = None,
+    audio: Annotated[bool, typer.Option("--audio", help="Speak and listen in real time, in place of text.")] = False,
+    url: Annotated[str | None, typer.Option(help="Call this running server, whose models are loaded already.")] = None,
+    key: Key = "none",
+    config: Config = None,
+) -> None:
+    """Play scripted calls against your agent."""
+    from antiphon.testing.rehearsal import Rehearsal
+    from antiphon.testing.script import find_scripts
+
+    scripts, failed = find_scripts(paths or [Path()]), 0
+    rehearsal = Rehearsal(load_settings(config), audio, url, key)
+    with asyncio.Runner() as runner:
+        for path in scripts:
+            outcome = runner.run(rehearsal.run(path))
+            print(f"{'FAIL' if outcome.problems else 'PASS'} {path}\n{outcome}", flush=True)
+            failed += bool(outcome.problems)
+    print(f"{len(scripts) - failed} passed, {failed} failed.")
+    raise typer.Exit(bool(failed))
+
+
+@app.command()
+def script(
+    call_id: str,
+    agent: Annotated[str | None, typer.Option(help="The agent's file, from where the script will be.")] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Print a stored call as a script for 'antiphon test'."""
+    from antiphon.testing.script import script_of
+
+    with _database(config, data_dir).reading() as connection:
+        print(script_of(contents.record_of(connection, call_id, None), agent), end="")
 
 
 @app.command()
@@ -76,7 +115,7 @@ def call(
     voicemail: Annotated[str | None, typer.Option(help="A message to leave. Without one, it hangs up.")] = None,
     find: Annotated[list[str] | None, typer.Option(help="A detail to report, such as time. Can be repeated.")] = None,
     url: Annotated[str, typer.Option(help="The running server.")] = "http://127.0.0.1:8000",
-    key: Annotated[str, typer.Option(envvar="ANTIPHON_API_KEY", show_default=False)] = "none",
+    key: Key = "none",
 ) -> None:
     """Have a running server place a call, and print its outcome as JSON."""
     import httpx2

@@ -423,10 +423,14 @@ def _read(file: Path) -> dict[str, Any]:
             return (init_settings,)
 
     try:
-        values = tomllib.loads(file.read_text("utf-8-sig"))
-        FileAlone(**values)
+        FileAlone(**(values := read_toml(file)))
     except ValidationError as error:
         raise SetupError(f"{file}: {explain(error)}") from error
-    except (OSError, ValueError) as error:
-        raise SetupError(f"{file}: cannot be read as UTF-8 TOML: {error}") from error
     return values
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise SetupError(f"{file}: cannot be read as UTF-8 TOML: {error}") from error

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import typer
 
+from antiphon.testing.clips import VOICES, spoken
+from antiphon.testing.lines import over_pcm, over_webrtc
 from bench import servers
-from bench.caller import over_pcm, over_webrtc
 from bench.race import take_turn
-from bench.synthetic import VOICES, spoken
 
 CAPITALS = {
     **{"France": "Paris", "Italy": "Rome", "Spain": "Madrid", "Japan": "Tokyo", "Germany": "Berlin"},

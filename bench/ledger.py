@@ -23,8 +23,9 @@ from antiphon.server.store import ledger
 from antiphon.server.store.database import Database
 from antiphon.server.store.tab import DAY_MS, Tab
 from antiphon.settings import Rate, Settings
+from antiphon.testing.caller import now
+from antiphon.testing.lines import over_pcm
 from bench import postgres, servers
-from bench.caller import now, over_pcm
 from bench.doors import DOORS
 from bench.telephone import over_sip
 
@@ -135,14 +136,17 @@ def over_a_month(calls: int) -> None:
             "usage?format=csv",
             "calls",
         ):
-            began, answer = now(), client.get(f"/v1/{path}" + f"&month={month}" * ("?" in path)).raise_for_status()
-            print(f"  GET /v1/{path}: {now() - began:.3f} s, {len(answer.content) / 1e6:.2f} MB")
+            began, answer = (
+                time.monotonic(),
+                client.get(f"/v1/{path}" + f"&month={month}" * ("?" in path)).raise_for_status(),
+            )
+            print(f"  GET /v1/{path}: {time.monotonic() - began:.3f} s, {len(answer.content) / 1e6:.2f} MB")
     began, command = (
-        now(),
+        time.monotonic(),
         [sys.executable, "-m", "antiphon", "usage", "--json", "--month", month, "--by", "tenant,agent"],
     )
     counted = sum(row["calls"] for row in json.loads(subprocess.check_output(command)))
-    print(f"  antiphon usage --by tenant,agent: {now() - began:.2f} s with Python's start, {counted} calls")
+    print(f"  antiphon usage --by tenant,agent: {time.monotonic() - began:.2f} s with Python's start, {counted} calls")
 
 
 def main(kills: int = 25, calls: int = 1_000_000) -> None:

@@ -10,9 +10,11 @@ from typing import Annotated
 import typer
 from matplotlib.figure import Figure
 
-from bench.caller import now, over_pcm
+from antiphon.testing.caller import now
+from antiphon.testing.clips import Clip
+from antiphon.testing.lines import over_pcm
 from bench.race import Result, entrant, summary, take_turn
-from bench.recordings import Clip, read_clips
+from bench.recordings import read_clips
 
 TURN_S = 15
 

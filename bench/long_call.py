@@ -13,11 +13,12 @@ import numpy as np
 import typer
 from matplotlib.figure import Figure
 
+from antiphon.testing.caller import now
+from antiphon.testing.clips import VOICES, spoken
+from antiphon.testing.lines import over_pcm
 from bench import servers
-from bench.caller import now, over_pcm
 from bench.race import Result, take_turn
 from bench.sessions import AGENT, PLANT, RECALL
-from bench.synthetic import VOICES, spoken
 
 # What is said, what is asked at the end, and what the answer must hold.
 FACTS = [

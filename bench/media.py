@@ -9,8 +9,8 @@ from typing import Any
 
 import typer
 
+from antiphon.testing.caller import now
 from bench import servers
-from bench.caller import now
 from bench.doors import DOORS
 from bench.sessions import loop_cpu_s
 from bench.telephone import over_sip

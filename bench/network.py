@@ -26,9 +26,9 @@ from unittest.mock import patch
 import typer
 from aioice.ice import StunProtocol
 
+from antiphon.testing.lines import over_webrtc
 from bench import servers
 from bench.accuracy import error_rate
-from bench.caller import over_webrtc
 from bench.race import play, summary
 from bench.recordings import read_clips
 

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import typer
 
+from antiphon.testing.caller import Caller
+from antiphon.testing.clips import VOICES, Clip, spoken
+from antiphon.testing.lines import over_pcm
 from bench import servers
-from bench.caller import Caller, over_pcm
-from bench.recordings import Clip, read_clips
-from bench.synthetic import VOICES, spoken
+from bench.recordings import read_clips
 
 STORY = "Our shop opens at nine on weekdays, and on Saturdays it opens at ten and closes a little early."
 MURMURS = ("Okay.", "Right.", "Yeah.", "Uh-huh.", "I see.")

@@ -17,11 +17,12 @@ import websockets
 from antiphon.server.store import contents
 from antiphon.server.store.database import Database
 from antiphon.settings import Settings
+from antiphon.testing.clips import Clip
+from antiphon.testing.lines import over_pcm
 from bench import peers, servers
 from bench.accuracy import error_rate
-from bench.caller import over_pcm
 from bench.race import take_turn
-from bench.recordings import Clip, read_clips
+from bench.recordings import read_clips
 from bench.telephone import Telephone, over_sip
 
 

@@ -12,12 +12,13 @@ import numpy as np
 import typer
 from matplotlib.figure import Figure
 
+from antiphon.testing.caller import Caller
+from antiphon.testing.clips import Clip, spoken
+from antiphon.testing.lines import over_pcm
 from bench import servers
 from bench.accuracy import error_rate, stock_whisper
-from bench.caller import Caller, over_pcm
 from bench.doors import DOORS
-from bench.recordings import Clip, read_clips
-from bench.synthetic import spoken
+from bench.recordings import read_clips
 
 ENTRANTS = "antiphon, webrtc, live, realtime, gemini, low or high (eagerness), pipecat, or a running server's URL"
 LONG_PAUSE_S = 1
@@ -43,13 +44,12 @@ async def take_turn(caller: Caller, clip: Clip, hear_out: bool) -> Result:
         await caller.quiet(0.15)
     answered = await caller.sound_after(said.end + 0.15 * cut_in)
     await (caller.quiet() if hear_out else asyncio.sleep(0.1))
-    transcript = caller.text("transcript", said.began) + caller.text("antiphon.transcript", said.began)
     return Result(
         clip.name,
         answered and (answered - said.end) * 1000,
         cut_in,
         clip.longest_pause_s >= LONG_PAUSE_S,
-        transcript,
+        caller.text("transcript", said.began),
         caller.text("reply", said.began),
         0 if cut_in else caller.underruns - underruns,
     )

@@ -9,12 +9,11 @@ import numpy as np
 import psutil
 import typer
 
+from antiphon.testing.caller import now
+from antiphon.testing.clips import VOICES, Clip, clip_of, spoken
 from bench import servers
-from bench.caller import now
 from bench.doors import DOORS, VENDORS
 from bench.race import take_turn
-from bench.recordings import Clip, clip_of
-from bench.synthetic import VOICES, spoken
 
 AGENT = "from antiphon import Agent\nagent = Agent('Reply in at most eight words. Remember what you are asked to.')"
 PLANT = "The project codename is silver harbor.| Please keep that in mind and confirm briefly."
@@ -55,7 +54,8 @@ async def probe(url: str, door: str) -> None:
     question, follow_up = spoken(HARD, VOICES[3]), spoken("How long will that take?", VOICES[3])
     async with DOORS[door](url, thinks=True) if door in VENDORS else DOORS[door](url) as caller:
         await caller.say(question)
-        assert await caller.until(lambda: caller.got("job_status")), "nothing was dispatched"
+        dispatch = "session.delegation.created" if door == "live" else "job_status"
+        assert await caller.until(lambda: caller.got(dispatch)), "nothing was dispatched"
         await asyncio.sleep(0.2)
         said = await caller.say(follow_up)
         assert await caller.until(lambda: caller.got("transcript", said.end)), "the follow-up was not heard"

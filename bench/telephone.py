@@ -11,7 +11,8 @@ from typing import Any
 
 from antiphon.conversation.audio import RATE, Resampler
 from antiphon.server.doors.formats import Format
-from bench.caller import Caller, running
+from antiphon.testing.caller import Caller
+from antiphon.testing.lines import running
 
 HOST = "127.0.0.1"
 LAWS = {0: Format("audio/pcmu", 8000), 8: Format("audio/pcma", 8000)}
@@ -142,7 +143,7 @@ async def over_sip(port: int) -> AsyncIterator[Caller]:
         phone.on_packet = lambda kind, payload: caller.on_audio(up(LAWS[0].decode(payload), 8000), paced=True)
         answer = await phone.invite()
         assert answer.kind == "200 INVITE", answer.text
-        caller.on_event(f'{{"type": "ready", "session_id": "{answer["X-Antiphon-Call"]}"}}')
+        caller.on_event({"type": "ready", "session_id": answer["X-Antiphon-Call"]})
         caller.pick_up()
 
         async def speak() -> None:

@@ -18,8 +18,8 @@ from antiphon.models.loading import load_models, prepare_models
 from antiphon.models.processor import due_in
 from antiphon.models.protocols import Models, Tokens, ToolSpec
 from antiphon.settings import Settings
+from antiphon.testing.clips import VOICES, spoken
 from bench import concierge
-from bench.synthetic import VOICES, spoken
 
 REQUESTS = Path(__file__).parent / "data" / "spoken_requests.jsonl"
 TODAY = datetime(2027, 1, 4, tzinfo=UTC)  # the day that the requests' labels assume

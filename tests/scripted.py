@@ -1,6 +1,4 @@
-"""A call that reads like a script."""
-
-import asyncio
+"""The caller, wired straight to a session on a virtual clock. Its microphone runs only while a test sends."""
 
 import numpy as np
 
@@ -11,13 +9,13 @@ from antiphon.delegation.task import Call
 from antiphon.server.call.options import Options
 from antiphon.server.call.session import Session
 from antiphon.settings import Settings
+from antiphon.testing.caller import PACKET, Caller, now
 from tests.fakes import fake_models, sound_of
 
-PACKET = 320
 
-
-class ScriptedCall:
+class ScriptedCall(Caller):
     def __init__(self):
+        super().__init__()
         self.agent = Agent("Be helpful.")
         self.models = fake_models()
         self.llm = self.models.talker
@@ -36,22 +34,23 @@ class ScriptedCall:
     def now(self):
         return self.session.now_ms()
 
-    async def send(self, samples, packet=PACKET):
+    async def sends(self, samples, packet=PACKET):
         if not self.session:
             self.start()
+        self.pick_up()
+        self.mix(samples, now())
         for at in range(0, len(samples), packet):
-            await asyncio.sleep(len(samples[at : at + packet]) / RATE)
-            self.session.hear(samples[at : at + packet])
+            self.session.hear(await self.capture(min(packet, len(samples) - at)))
 
     async def says(self, text, then_s=0.0):
         """Returns when the last word ended."""
-        await self.send(sound_of(text))
+        await self.sends(sound_of(text))
         ended = self.now
         await self.waits(then_s)
         return ended
 
     async def waits(self, seconds):
-        await self.send(silence(round(seconds * RATE)))
+        await self.sends(silence(round(seconds * RATE)))
 
     async def waits_for(self, words):
         for _ in range(3000):

@@ -18,17 +18,9 @@ async def serving(data_dir, agent=None, models=None, named=None, **settings):
     settings.setdefault("shutdown_notice_s", 0)
     settings.setdefault("webrtc", {"addresses": ["127.0.0.1"]})
     server = Server(Settings(data_dir=data_dir, **settings), {"default": agent or Agent()} | (named or {}))
-    server.capture_signals = contextlib.nullcontext
     server.models = models or fake_models()
-    running = asyncio.create_task(server.run_with(lambda: asyncio.sleep(0, server.models)))
-    try:
-        while not (server.started and server.exchange.models):
-            assert not running.done(), running.result()
-            await asyncio.sleep(0.01)
+    async with server.running(server.models):
         yield server
-    finally:
-        server.should_exit = True
-        await running
 
 
 @contextlib.contextmanager

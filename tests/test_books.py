@@ -19,9 +19,9 @@ from antiphon.server.books import keeper, limits
 from antiphon.server.ops.logs import Formatter
 from antiphon.server.store import database, seats
 from antiphon.settings import Settings
+from antiphon.testing.clips import clip_of
+from antiphon.testing.lines import over_pcm
 from bench import servers
-from bench.caller import over_pcm
-from bench.recordings import clip_of
 from tests.fakes import sound_of
 from tests.serving import eventually, new_key, serving, usage_of, writing
 from tests.test_doors import first_event, pcm_url

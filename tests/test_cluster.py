@@ -15,8 +15,8 @@ from antiphon.errors import SetupError
 from antiphon.server.certificate import make_certificate
 from antiphon.server.store import seats
 from antiphon.settings import load_settings
+from antiphon.testing.lines import over_pcm
 from bench import servers
-from bench.caller import over_pcm
 from bench.doors import GEMINI
 from tests import test_gemini, test_live
 from tests.clients import LIVE, REALTIME, connected, history, session_of
@@ -171,7 +171,7 @@ async def test_a_resume_at_the_wrong_node_keeps_its_task_and_is_billed_to_the_cl
 
 async def test_a_webrtc_resume_at_the_wrong_node_is_answered_by_the_right_one(tmp_path):
     async with two_nodes(tmp_path) as (one, two), test_live.started(one) as call, as_holder(two, "any") as http:
-        await call.send("antiphon.resumable")
+        await call.sends("antiphon.resumable")
         handle = (await call.until("antiphon.resumable"))["handle"]
         await one.exchange.keeper.saved(next(iter(one.exchange.keeper.accounts.values())))
         body = {"session": {"model": "any"}, "resume": handle, "transport": {"type": "webrtc", "sdp": await offer()}}

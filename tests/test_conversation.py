@@ -47,7 +47,7 @@ async def test_a_draft_is_dropped_without_trace_when_the_caller_goes_on(call):
 
 
 async def test_a_client_that_stops_at_its_last_speech_sample_is_answered(call):
-    await call.send(sound_of("When are you open?")[:-77])
+    await call.sends(sound_of("When are you open?")[:-77])
     ended = call.now
     await asyncio.sleep(3)
 
@@ -57,7 +57,7 @@ async def test_a_client_that_stops_at_its_last_speech_sample_is_answered(call):
 
 @pytest.mark.parametrize("packet", [160, 1600, 4000, 100_000])
 async def test_packet_size_does_not_change_the_turns(call, packet):
-    await call.send(np.concatenate([sound_of("Is it open on Sunday?"), np.zeros(40_000, "f4")]), packet)
+    await call.sends(np.concatenate([sound_of("Is it open on Sunday?"), np.zeros(40_000, "f4")]), packet)
     await asyncio.sleep(4)
 
     assert (call.turns, call.replies) == (["Is it open on Sunday?"], ["Here is my answer."])
@@ -66,11 +66,11 @@ async def test_packet_size_does_not_change_the_turns(call, packet):
 async def test_f1_a_quick_yes_is_a_turn_and_a_click_is_not(call):
     call.agent.greeting = "Are you ready?"
     await call.waits(2)
-    await call.send(tone(0.9, 0.03))
+    await call.sends(tone(0.9, 0.03))
     await call.waits(2)
     assert call.turns == []
 
-    await call.send(sound_of("Yes.")[:2400])
+    await call.sends(sound_of("Yes.")[:2400])
     ended = call.now
     await call.waits(2)
     assert call.turns == ["Yes."]
@@ -98,7 +98,7 @@ async def test_a_turn_longer_than_whispers_window_keeps_every_word(call):
 
 
 async def test_endless_speech_ends_at_the_limit(call):
-    await call.send(np.tile(sound_of("on and over"), 175))
+    await call.sends(np.tile(sound_of("on and over"), 175))
 
     assert max(call.models.asr.heard_s) < 16
     assert 120_000 <= call.times(events.Transcript)[0] < 121_000

@@ -19,8 +19,8 @@ from pydantic import TypeAdapter
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, Speech
 from antiphon.server.doors.media import REORDER, Reorderer
-from bench.caller import over_pcm, over_webrtc
-from bench.recordings import clip_of
+from antiphon.testing.clips import clip_of
+from antiphon.testing.lines import over_pcm, over_webrtc
 from tests.fakes import sound_of
 from tests.serving import eventually, new_key, serving, usage_of
 

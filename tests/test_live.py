@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from antiphon import Agent
 from antiphon.server.doors.formats import Format
-from bench.caller import over_webrtc
+from antiphon.testing.lines import over_webrtc
 from tests.clients import FIND_TABLE, LIVE, b64, connected, history, pcm, session_of
 from tests.serving import new_key, serving
 

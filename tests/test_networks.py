@@ -13,10 +13,10 @@ from functools import partial
 import httpx2
 import pytest
 
+from antiphon.testing.clips import spoken
+from antiphon.testing.lines import over_webrtc
 from bench import network, servers
-from bench.caller import over_webrtc
 from bench.race import play
-from bench.synthetic import spoken
 from tests.clients import LIVE, REALTIME, connected
 from tests.serving import eventually, new_key, serving
 from tests.test_doors import offer

@@ -8,8 +8,8 @@ from playwright.async_api import expect
 
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, silence
+from antiphon.testing.clips import spoken
 from bench.browser import browser_page
-from bench.synthetic import spoken
 from tests.serving import eventually, new_key, serving
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")

@@ -25,10 +25,11 @@ from antiphon.models.whisper.recogniser import Whisper
 from antiphon.server.agent_file import load_agent
 from antiphon.server.call.echo import EchoCanceller
 from antiphon.settings import Settings
+from antiphon.testing.caller import Caller
+from antiphon.testing.clips import clip_of, spoken
+from antiphon.testing.lines import over_pcm, over_webrtc
 from bench.accuracy import error_rate, stock_whisper_folder
-from bench.caller import Caller, over_pcm, over_webrtc
-from bench.recordings import clip_of, read_clips
-from bench.synthetic import spoken
+from bench.recordings import read_clips
 from tests.serving import serving
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

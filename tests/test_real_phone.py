@@ -10,9 +10,9 @@ import pytest
 from antiphon.conversation import events
 from antiphon.conversation.audio import RATE
 from antiphon.server.agent_file import load_agent
+from antiphon.testing.clips import VOICES, spoken
 from bench import peers
 from bench.recordings import read_clips
-from bench.synthetic import VOICES, spoken
 from bench.telephone import over_sip
 from tests.phones import phone_server
 

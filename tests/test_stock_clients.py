@@ -21,9 +21,10 @@ from pipecat.tests.utils import SleepFrame, run_test
 
 from antiphon.conversation.audio import RATE, silence, to_pcm16
 from antiphon.server.certificate import make_certificate
+from antiphon.testing.caller import Caller
+from antiphon.testing.clips import VOICES, spoken
+from antiphon.testing.lines import running
 from bench.browser import browser_page
-from bench.caller import Caller, running
-from bench.synthetic import VOICES, spoken
 from tests.clients import b64, check_live, check_realtime
 from tests.serving import eventually, serving
 

@@ -80,8 +80,6 @@ async def load_models(settings: Settings) -> Models:
     models = await processor.run(lambda: _load(settings, processor))
     with contextlib.suppress(Unavailable):
         await models.asr.transcribe(silence(RATE), settings.asr.languages)
-    for voice in models.voices.values():
-        await voice.speak(["Hello", "there"])
     await models.embedder.embed(["Hello"])
     await models.talker.warm([Message("user", "Hello")])
     return models

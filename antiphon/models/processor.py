@@ -23,6 +23,7 @@ from typing import Any
 # How long the asker of an urgent step has to ask for its next one before lesser work starts.
 FOLLOW_UP_S = 0.004
 
+in_progress: set[object] = set()  # one for each step that is running, on any processor
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 _unwanted: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)
 
@@ -49,7 +50,11 @@ def give_up_if_unwanted() -> None:
 
 def _begin[T](step: Callable[[], T], unwanted: threading.Event) -> T:
     _unwanted.set(unwanted)
-    return step()
+    in_progress.add(unwanted)
+    try:
+        return step()
+    finally:
+        in_progress.remove(unwanted)
 
 
 class Processor:

@@ -44,7 +44,12 @@ class Silero:
     def _run(self) -> None:
         (sounds, states, answers), self._waiting = zip(*self._waiting, strict=True), []
         hidden, cell = np.stack(states, 1)[:, None]
-        speech, hidden, cell = self._session.run(None, {"input": np.stack(sounds), "h": hidden, "c": cell})
+        try:
+            speech, hidden, cell = self._session.run(None, {"input": np.stack(sounds), "h": hidden, "c": cell})
+        except Exception as error:  # or every call in the batch would wait for ever
+            for answer in (answer for answer in answers if not answer.done()):
+                answer.set_exception(error)
+            return
         for answer, *result in zip(answers, speech.tolist(), np.stack([hidden[0], cell[0]], 1), strict=True):
             if not answer.done():
                 answer.set_result(tuple(result))

@@ -21,6 +21,7 @@ from antiphon.server.books.keeper import Account, Keeper
 from antiphon.server.books.limits import Limits, Quota
 from antiphon.server.books.meter import Meter
 from antiphon.server.call.options import Options
+from antiphon.server.call.reply import record_apology
 from antiphon.server.call.session import Session
 from antiphon.server.cluster.node import HANDOVER, Elsewhere, Node
 from antiphon.server.slot import Slot
@@ -53,6 +54,8 @@ class Exchange:
         for session in reversed(sessions):
             await session.desk.warm_router()
             await session.memory.tidy()
+        for voice in models.voices.values():
+            await record_apology(voice)
         due_in(math.inf)
         self.models = models
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import gc
 import logging
 import socket
@@ -10,16 +9,16 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-import httpx2
 import uvicorn
 import uvloop
 
 from antiphon.delegation.agent import Agent
-from antiphon.delegation.http import http_tool
 from antiphon.errors import SetupError
 from antiphon.models.protocols import Models
+from antiphon.server import watchdog
 from antiphon.server.access import Access
 from antiphon.server.app import create_app
 from antiphon.server.books import webhooks
@@ -29,6 +28,7 @@ from antiphon.server.doors.dialect import MOST_BYTES
 from antiphon.server.doors.websocket import WatchedSocket
 from antiphon.server.exchange import Exchange
 from antiphon.server.ports import listen
+from antiphon.server.roster import equipped, follow_edits
 from antiphon.server.store import audit, keys
 from antiphon.server.store.database import Database, StoreDown
 from antiphon.settings import Settings, is_loopback
@@ -48,7 +48,7 @@ class Server(uvicorn.Server):
             if not is_loopback(settings.host) and not keys.any_exist(connection):
                 log.warning("Calls to %s need a key, and there is none yet. Run 'antiphon keys create'.", settings.host)
         node, self._worker = Node(certificate=settings.tls_cert), this_worker()
-        self.exchange = Exchange(settings, {name: copy.copy(agent) for name, agent in agents.items()}, database, node)
+        self.exchange = Exchange(settings, agents, database, node)
         access, self.phones = Access(settings, database), _phones(self.exchange)
         config = uvicorn.Config(
             create_app(self.exchange, access, self.phones.routers(access) if self.phones else []),
@@ -84,10 +84,17 @@ class Server(uvicorn.Server):
         if self._worker:
             node.machine = self._worker.machine
 
-    def start(self, load: Callable[[], Awaitable[Models]]) -> None:
-        """Serves until a signal, in this process or in its workers."""
+    def start(self, load: Callable[[], Awaitable[Models]], edited: Mapping[str, Path] | None = None) -> None:
+        """Serves until a signal, in this process or in its workers. The `edited` agent files are followed."""
+
+        async def once_open() -> None:
+            gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
+            log.info("Ready. Talk to it at %s", self.url)
+            with watchdog.watching():
+                await (follow_edits(self.exchange, edited) if edited else asyncio.Future())
+
         if self._worker or (count := self.exchange.settings.workers) == 1:
-            return uvloop.run(self.run_with(load))
+            return uvloop.run(self._run(load, once_open))
         if not self.exchange.settings.port:
             raise SetupError("workers: they share one port, so expected a port other than 0")
         for listener in self._listeners:
@@ -95,7 +102,22 @@ class Server(uvicorn.Server):
         self.database.close()
         sys.exit(asyncio.run(supervise(count)))
 
-    async def run_with(self, load: Callable[[], Awaitable[Models]]) -> None:
+    @contextlib.asynccontextmanager
+    async def running(self, models: Models) -> AsyncIterator[None]:
+        """Serves inside another program's event loop, and leaves signals to that program."""
+        self.capture_signals = contextlib.nullcontext  # type: ignore[method-assign,assignment]
+        serving = asyncio.create_task(self._run(lambda: asyncio.sleep(0, models), asyncio.Event().wait))
+        try:
+            while not (serving.done() or (self.started and self.exchange.models)):
+                await asyncio.sleep(0.01)
+            if serving.done():
+                serving.result()
+            yield
+        finally:
+            self.should_exit = True
+            await serving
+
+    async def _run(self, load: Callable[[], Awaitable[Models]], once_open: Callable[[], Awaitable[object]]) -> None:
         """Health checks are answered while the models load."""
         serving = asyncio.create_task(self._accept())
         exchange, settings = self.exchange, self.exchange.settings
@@ -104,14 +126,13 @@ class Server(uvicorn.Server):
         running = [asyncio.create_task(_kept_going(chore)) for chore in chores]
         try:
             phones = self.phones.open(self.config.ssl) if self.phones else contextlib.nullcontext()
-            async with _outside_tools(settings, exchange.agents), _traced(exchange), phones:
+            async with equipped(settings, exchange.agents) as exchange.agents, _traced(exchange), phones:
                 with contextlib.suppress(StoreDown):
                     terms = settings.model_dump_json(include={"billing", "tenants"}, exclude_defaults=True)
                     await self.database.write(audit.record_settings, terms)
                 await exchange.open_with(await load())
                 self._opened.set()
-                gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
-                log.info("Ready. Talk to it at %s", self.url)
+                running.append(asyncio.create_task(_kept_going(once_open)))
                 await asyncio.shield(serving)
         finally:
             self.should_exit = True
@@ -151,12 +172,12 @@ def _phones(exchange: Exchange) -> Phones | None:
     return Phones(exchange)
 
 
-async def _kept_going(chore: Callable[[], Awaitable[None]]) -> None:
+async def _kept_going(chore: Callable[[], Awaitable[object]]) -> None:
     while True:
         try:
             await chore()
         except Exception:
-            log.exception("Keeping the books failed")
+            log.exception("A background job failed, and is being started again")
             await asyncio.sleep(1)
 
 
@@ -175,27 +196,3 @@ async def _traced(exchange: Exchange) -> AsyncIterator[None]:
         yield
     finally:
         await asyncio.to_thread(tracing.close)
-
-
-@contextlib.asynccontextmanager
-async def _outside_tools(settings: Settings, agents: Mapping[str, Agent]) -> AsyncIterator[None]:
-    """Adds the configured HTTP tools and each MCP server's to their agents."""
-    servers = [(agents[server.agent], server) for server in settings.mcp_servers]
-    for agent in agents.values():
-        agent.tools = list(agent.tools)
-        servers += [(agent, server) for server in agent.mcp_servers]
-    async with contextlib.AsyncExitStack() as stack:
-        client = await stack.enter_async_context(httpx2.AsyncClient(timeout=None))  # each tool has a timeout of its own
-        try:
-            for declared in settings.http_tools:
-                agents[declared.agent].add(http_tool(declared, client))
-            for agent, server in servers:
-                from antiphon.delegation.mcp import McpConnection  # the SDK takes a second to import
-
-                connection = McpConnection(server)
-                stack.push_async_callback(connection.close)
-                for tool in await connection.tools():
-                    agent.add(tool)
-        except ValueError as error:
-            raise SetupError(str(error)) from error
-        yield

@@ -1,33 +1,22 @@
 """A caller with a microphone that never stops and a loudspeaker that plays in real time."""
 
 import asyncio
-import contextlib
-import json
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
-import av
-import httpx2
 import numpy as np
-import websockets
-from aiortc import (
-    MediaStreamTrack,
-    RTCConfiguration,
-    RTCDataChannel,
-    RTCIceServer,
-    RTCPeerConnection,
-    RTCSessionDescription,
-)
 
-from antiphon.conversation.audio import RATE, Samples, from_pcm16, silence, to_pcm16
-from bench.recordings import Clip
+from antiphon.conversation.audio import RATE, Samples, silence
+from antiphon.testing.clips import Clip
 
+Json = dict[str, Any]
 PACKET = RATE // 50
 AUDIBLE = 0.01
-now = time.monotonic
+
+
+def now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 @dataclass(frozen=True)
@@ -38,14 +27,16 @@ class Said:
 
 
 class Caller:
-    peer: RTCPeerConnection  # these two only over WebRTC
-    channel: RTCDataChannel
+    send: Callable[[Json], Awaitable[None]]  # over a WebSocket
+    peer: Any  # these two over WebRTC
+    channel: Any
 
     def __init__(self, echo_gain: float = 0, echo_delay_s: float = 0) -> None:
-        self.events: list[tuple[float, dict[str, Any]]] = []
+        self.events: list[tuple[float, Json]] = []
         self.sounds: list[tuple[float, float]] = []  # when each audible packet plays
         self.heard: list[Samples] = []
         self.underruns = 0
+        self.disconnected = False
         self._echo_gain, self._echo_delay_s = echo_gain, echo_delay_s
         self._ahead = silence(0)  # what the microphone will pick up, from `_captured` on
         self._captured = self.played_to = now()
@@ -70,23 +61,27 @@ class Caller:
     async def quiet(self, for_s: float = 0.8, timeout_s: float = 40) -> None:
         await self.until(lambda: not self.sounds or now() - self.sounds[-1][1] > for_s, timeout_s)
 
-    async def until(self, condition: Callable[[], object], timeout_s: float = 20) -> bool:
+    async def until(self, condition: Callable[[], object], timeout_s: float = 20, every_s: float = 0.02) -> bool:
         deadline = now() + timeout_s
         while not condition() and now() < deadline:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(every_s)
         return bool(condition())
 
-    def got(self, kind: str, since: float = 0) -> list[dict[str, Any]]:
-        return [event | {"at": at} for at, event in self.events if event["type"] == kind and at >= since]
+    def got(self, kind: str, since: float = 0) -> list[Json]:
+        return [event | {"at": at} for at, event in self.events if at >= since and kind in _kinds(event)]
 
     def text(self, kind: str, since: float = 0) -> str:
         return " ".join(event["text"] for event in self.got(kind, since))
 
-    async def capture(self) -> Samples:
-        await asyncio.sleep(self._captured + PACKET / RATE - now())
-        packet, self._ahead = self._ahead[:PACKET], self._ahead[PACKET:]
-        self._captured += PACKET / RATE
-        return np.pad(packet, (0, PACKET - len(packet)))
+    def errors(self, since: float = 0) -> list[str]:
+        return [event.get("error", event)["message"] for event in self.got("error", since)]
+
+    async def capture(self, size: int = PACKET) -> Samples:
+        await asyncio.sleep(self._captured + size / RATE - now())
+        packet = silence(size)
+        packet[: len(self._ahead)], self._ahead = self._ahead[:size], self._ahead[size:]
+        self._captured += size / RATE
+        return packet
 
     def pick_up(self) -> None:
         self._captured = now()
@@ -101,86 +96,13 @@ class Caller:
         if self._echo_gain:
             self.mix(samples * np.float32(self._echo_gain), start + self._echo_delay_s)
 
-    def on_event(self, message: str) -> None:
-        self.events.append((now(), event := json.loads(message)))
-        self._mid_reply = self._mid_reply and event["type"] not in ("face", "clear")
+    def on_event(self, event: Json) -> None:
+        self.events.append((now(), event))
+        self._mid_reply = self._mid_reply and {"face", "clear"}.isdisjoint(_kinds(event))
 
 
-@contextlib.asynccontextmanager
-async def running(*work: Awaitable[None]) -> AsyncIterator[None]:
-    tasks = [asyncio.ensure_future(one) for one in work]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-@contextlib.asynccontextmanager
-async def over_pcm(url: str, caller: Caller | None = None, key: str = "none") -> AsyncIterator[Caller]:
-    caller = caller or Caller()
-    async with websockets.connect(f"ws{url[4:]}/v1/pcm?key={key}", compression=None, close_timeout=1) as socket:
-        caller.on_event(str(await socket.recv()))
-        assert caller.got("ready"), caller.events
-        caller.pick_up()
-
-        async def speak() -> None:
-            while True:
-                await socket.send(to_pcm16(await caller.capture()))
-
-        async def listen() -> None:
-            async for message in socket:
-                caller.on_audio(from_pcm16(message)) if isinstance(message, bytes) else caller.on_event(message)
-
-        async with running(speak(), listen()):
-            yield caller
-
-
-class _Microphone(MediaStreamTrack):
-    kind = "audio"
-
-    def __init__(self, caller: Caller) -> None:
-        super().__init__()
-        self._caller, self._sent = caller, 0
-
-    async def recv(self) -> av.AudioFrame:
-        if not self._sent:
-            self._caller.pick_up()
-        pcm = np.frombuffer(to_pcm16(await self._caller.capture()), np.int16)
-        frame = av.AudioFrame.from_ndarray(np.repeat(pcm, 2)[None], "s16", "stereo")
-        frame.sample_rate, frame.pts, frame.time_base = RATE, self._sent, Fraction(1, RATE)
-        self._sent += PACKET
-        return frame
-
-
-@contextlib.asynccontextmanager
-async def over_webrtc(url: str, session: dict[str, Any] | None = None, key: str = "none") -> AsyncIterator[Caller]:
-    """Through stock aiortc, whose own jitter buffer adds 80 ms to what it hears."""
-    client = httpx2.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=10)
-    relays = (await client.get("/v1/ice_servers")).raise_for_status().json()["ice_servers"]
-    caller, peer = Caller(), RTCPeerConnection(RTCConfiguration([RTCIceServer(**relay) for relay in relays]))
-    try:
-        peer.addTrack(_Microphone(caller))
-        channel = peer.createDataChannel("oai-events")
-        caller.peer, caller.channel = peer, channel
-        channel.on("message", caller.on_event)
-        channel.on("open", lambda: channel.send('{"type": "antiphon.subscribe"}'))
-        await peer.setLocalDescription(await peer.createOffer())
-        transport = {"type": "webrtc", "sdp": peer.localDescription.sdp}
-        offer = {"session": session or {"model": "antiphon"}, "transport": transport}
-        answer = (await client.post("/v1/live/sessions", json=offer)).raise_for_status().json()
-        await peer.setRemoteDescription(RTCSessionDescription(answer["transport"]["sdp"], "answer"))
-
-        async def listen() -> None:
-            resampler, track = av.AudioResampler("flt", "stereo", RATE), peer.getReceivers()[0].track
-            while track:
-                for frame in resampler.resample(await track.recv()):  # type: ignore[arg-type]
-                    caller.on_audio(frame.to_ndarray()[0, ::2], paced=True)
-
-        async with running(listen()):
-            assert await caller.until(lambda: caller.got("antiphon.subscribed"), 10), "the call did not connect"
-            yield caller
-    finally:
-        await peer.close()
-        await client.aclose()
+def _kinds(event: Json) -> tuple[str, ...]:
+    """The native API's events also go by their names on /v1/pcm, so that one check serves both."""
+    ending = "clear" if event.get("interrupted") else "face"
+    names = {"antiphon.transcript": "transcript", "antiphon.phrase_started": "reply", "antiphon.reply_ended": ending}
+    return event["type"], names.get(event["type"], "")

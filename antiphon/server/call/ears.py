@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ DYING_AWAY, PEAK_DECAY = 0.02, 0.98
 LATE_S = 0.03  # after which missing audio counts as silence
 MOST_AHEAD_S, FASTEST = 30, 2  # audio may come this far ahead of twice real time
 BACKLOG = 10 * FRAME
+DETECT_S, RETRY_S, LOUD = 1, 10, 0.01  # a detector that fails is left alone for a while, and loudness stands in
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Ears:
         self._arrived, self._taking = asyncio.Event(), asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._last_arrival = self._next_due = self._loop.time()
-        self._ahead_s = self._peak = 0.0
+        self._ahead_s = self._peak = self._detects_from = 0.0
 
     @property
     def received(self) -> int:
@@ -100,7 +103,17 @@ class Ears:
         frame[: len(samples)] = samples - samples.mean() if len(samples) else samples
         level = float(frame.std())
         async with self._taking:  # frames leave in the order in which they were taken
-            speech = await self._detector(frame)
+            speech = await self._speech_in(frame, level)
         self._peak = max(level, self._peak * PEAK_DECAY)
         self._speaking = speech >= (STILL_SPEECH if self._speaking else SPEECH)
         return Frame(samples, self._speaking and level > self._peak * DYING_AWAY, level)
+
+    async def _speech_in(self, frame: Samples, level: float) -> float:
+        if self._loop.time() >= self._detects_from:
+            try:
+                async with asyncio.timeout(DETECT_S):
+                    return await self._detector(frame)
+            except Exception:
+                log.exception("The voice detector failed, so loudness stands in for it for %d s", RETRY_S)
+                self._detects_from = self._loop.time() + RETRY_S
+        return float(level > LOUD)

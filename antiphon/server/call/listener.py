@@ -17,7 +17,7 @@ from antiphon.server.call.utterance import Utterance
 from antiphon.settings import TurnSettings
 
 PRE_ROLL = frames(0.5)
-FINAL_WAIT_S, GIVE_UP_S = 2, 20  # after the first, a partial reading that lacks only a word stands
+FINAL_WAIT_S, GIVE_UP_S = 2, 10  # after the first, a partial reading that lacks only a word stands
 WORD_S, WAIT_PER_UNREAD_S = 0.5, 5  # one that lacks more would answer half a sentence
 MUMBLE = -1.3  # log probability per token, below which several words are not to be trusted
 CLEAR = -0.55  # and above which one or two are
@@ -57,7 +57,7 @@ class Listener:
 
     async def final(self, utterance: Utterance) -> Transcription:
         unread_s = utterance.unread * FRAME_S
-        wait_s = GIVE_UP_S + unread_s / 2
+        wait_s = GIVE_UP_S + unread_s
         if utterance.latest.text:
             wait_s = min(wait_s, FINAL_WAIT_S + WAIT_PER_UNREAD_S * max(0, unread_s - WORD_S))
         try:

@@ -78,7 +78,8 @@ class Memory:
     async def recall(self, text: str) -> list[Message]:
         """A note of what was said long ago about this question, if anything was."""
         personal = bool(_PERSONAL.search(text))
-        if not (intents.starts_something(text) or (personal and any(map(intents.requests, intents.sentences(text))))):
+        asks = intents.starts_something(text) or (personal and any(map(intents.requests, intents.sentences(text))))
+        if not (asks and self._archive):
             return []
         await self._file()
         filed = {line: known for line, known in self._archive.items() if known is not None}

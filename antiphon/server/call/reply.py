@@ -6,10 +6,12 @@ import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import soxr
 
+from antiphon.conversation.audio import Speech
 from antiphon.conversation.history import Message
 from antiphon.conversation.phrases import Phrases, ends_clause
 from antiphon.conversation.playout import Playout
@@ -21,9 +23,15 @@ from antiphon.models.protocols import TTS
 HURRY_S = 0.3  # of audio left by the next token, below which a phrase is cut short rather than leave a gap
 AHEAD_S = 3.0  # of audio ready, beyond which nothing more is made: the caller may interrupt
 NEARLY_HEARD_WORDS = 2  # people answer a question over its last words
-STEP_TIMEOUT_S = 30
+FIRST_TOKEN_S, STEP_S = 20, 10  # the first may wait for a long prompt to be read
 APOLOGY = "Sorry, something went wrong on my side. Could you say that again?"
 log = logging.getLogger(__name__)
+_apologies: WeakKeyDictionary[TTS, Speech] = WeakKeyDictionary()
+
+
+async def record_apology(tts: TTS) -> None:
+    """Ahead of need, since the voice may be the very thing that fails."""
+    _apologies[tts] = await tts.speak(APOLOGY.split())
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,8 @@ class Reply:
             self.grew.set()
 
     async def _speak(self, text: str | AsyncGenerator[str]) -> None:
+        if text == APOLOGY and (recorded := _apologies.get(self.manner.tts)):
+            return self._queue(APOLOGY.split(), recorded)
         phrases = Phrases(drop_filler=not isinstance(text, str))
         if isinstance(text, str):
             phrases.add(text)
@@ -106,7 +116,8 @@ class Reply:
 
     async def _next_piece(self, text: AsyncGenerator[str]) -> str | None:
         clock = asyncio.get_running_loop().time
-        began, piece = clock(), await asyncio.wait_for(anext(text, None), STEP_TIMEOUT_S)
+        began = clock()
+        piece = await asyncio.wait_for(anext(text, None), STEP_S if self.opened.is_set() else FIRST_TOKEN_S)
         if self.opened.is_set():
             self._slowest_piece_s = max(self._slowest_piece_s, clock() - began)
         return piece
@@ -116,7 +127,10 @@ class Reply:
         manner = self.manner
         before = [word.text.strip() for word in self.playout.words[-3:]]
         spoken = pronounce(words, manner.pronunciations, before) if manner.tts.language == "en" else words
-        speech = await asyncio.wait_for(manner.tts.speak(spoken, unfinished, manner.speed), STEP_TIMEOUT_S)
+        self._queue(words, await asyncio.wait_for(manner.tts.speak(spoken, unfinished, manner.speed), STEP_S))
+
+    def _queue(self, words: list[str], speech: Speech) -> None:
+        manner = self.manner
         samples = soxr.resample(speech.samples, speech.rate, manner.rate) * np.float32(manner.gain)
         self.playout.add(words, samples, [round(end * manner.rate) for end in speech.word_ends])
         self._mark("synthesis")

@@ -183,6 +183,17 @@ class Session:
             self._speaker.stop()
         self.keypad.press(key)
 
+    def answer_text(self, text: str) -> None:
+        """A whole turn in writing. It stops the agent, as speech would."""
+        if self.keypad.listening:
+            return self.keypad.hear(text)
+        self._speaker.stop()
+        message, now_ms = Message("user", text), self.now_ms()
+        self.add(message)
+        self.emit(events.Transcript(message.id, text, now_ms, now_ms, self.ears.position * 1000 // RATE, ""))
+        self._hearing.answer(message, earlier="")
+        self._show_state()
+
     def _answer_keys(self, keys: str) -> None:
         if keys and self.options.answers and not self.closed:
             self.memory.messages.append(message := Message("user", keys))

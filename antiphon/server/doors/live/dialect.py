@@ -100,6 +100,9 @@ class Live(Dialect):
             case "antiphon.resumable" if not sideband:
                 within_s = session.settings.resume_within_s
                 return event("antiphon.resumable", handle=self.slot.make_resumable(), within_s=within_s)
+            case "antiphon.text":
+                session.answer_text(parse(shapes.Typed, fields).text)
+                return event("antiphon.text")
             case "antiphon.end_turn":
                 await session.end_turn()
             case "session.start":
@@ -139,7 +142,8 @@ class Live(Dialect):
             raise ClientError("immutable_field_update", "The delegation's type cannot change.", param="session")
         options = await config.options(self._overrides)
         self._config = config
-        self.session.configure(replace(options, instructions=self.session.options.instructions))
+        before = self.session.options
+        self.session.configure(replace(options, instructions=before.instructions, speaks=before.speaks))
 
     def _create_item(self, backend: Backend, item: Json) -> None:
         if item.get("type") == "function_call_output":

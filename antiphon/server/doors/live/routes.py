@@ -22,7 +22,7 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
 
     async def begin(tenant: str, given: shapes.Start, cause: str | None = None) -> Live:
         config, overrides = given.session, Overrides(exchange.settings)
-        options = await config.options(overrides)
+        options = replace(await config.options(overrides), speaks=not given.text_only)
         if given.resume:
             return Live(await exchange.resume(tenant, given.resume, options), config, overrides, cause)
         return Live(await exchange.admit(tenant, config.model, options, config.stored), config, overrides, cause)

@@ -151,6 +151,7 @@ async def _delegating(options: Options, delegation: Delegation, overrides: Overr
 class Start(Shape):
     session: SessionConfig
     resume: Name | None = None  # our own: a handle from antiphon.resumable
+    text_only: bool = False  # our own too
 
 
 class Transport(Shape):
@@ -187,6 +188,10 @@ class AudioAppend(Shape):
 class ContextAppend(Shape):
     content: str = Field(min_length=1, max_length=2500)
     delegation_id: Name | None
+
+
+class Typed(Shape):
+    text: str = Field(pattern=r"\S", max_length=2500)
 
 
 class Key(Shape):

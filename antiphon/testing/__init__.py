@@ -1,0 +1,1 @@
+"""Scripted calls, and the caller that plays them. Our own tests and benchmarks use the same one."""

@@ -1,0 +1,153 @@
+"""Every stage hangs, then crashes: it is logged, the caller hears something, and the next turn is answered."""
+
+import asyncio
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from antiphon.conversation import events
+from antiphon.conversation.audio import FRAME, silence
+from antiphon.models.silero import Silero
+from antiphon.server.call.reply import APOLOGY, record_apology
+from bench.servers import ROOT, free_port
+
+LONGEST_SILENCE_MS = 21_000
+ASKED = "Can you find a table?"
+
+
+class Fault:
+    """Makes an async function or generator fail for as long as it is on."""
+
+    def __init__(self, how):
+        self.how, self.on, self.struck = how, True, 0
+
+    async def strike(self):
+        if self.on:
+            self.struck += 1
+            if self.how == "hang":
+                await asyncio.Future()
+            raise RuntimeError("injected")
+
+    def before(self, function):
+        async def faulty(*arguments):
+            await self.strike()
+            return await function(*arguments)
+
+        return faulty
+
+    def within(self, generator, after):
+        async def faulty(*arguments):
+            for index, piece in enumerate([piece async for piece in generator(*arguments)]):
+                if index == after:
+                    await self.strike()
+                yield piece
+
+        return faulty
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("how", ["hang", "crash"])
+@pytest.mark.parametrize(
+    ("stage", "said", "heard"),
+    [
+        ("vad", "What is it?", "Here is my answer."),
+        ("asr", "What is it?", APOLOGY),
+        ("embedder", ASKED, APOLOGY),
+        ("router", "Can you find me somewhere with nice cheap food?", APOLOGY),
+        ("end of turn", "What is it?", APOLOGY),
+        ("first token", "What is it?", APOLOGY),
+        ("later token", "What is it?", APOLOGY),
+        ("voice", "What is it?", APOLOGY),
+        ("reasoner", ASKED, "Sorry, I ran into a problem"),
+        ("tool", ASKED, "Sorry"),
+    ],
+)
+async def test_a_stage_that_fails_is_logged_spoken_of_and_recovered_from(call, caplog, how, stage, said, heard):
+    models, llm, fault = call.models, call.llm, Fault(how)
+    await record_apology(voice := models.voices["english"])
+    llm.calls = {"table": [("find_table", {})]}
+
+    @call.agent.tool
+    async def find_table(day: str = "") -> str:
+        """Find a table."""
+        await (fault.strike() if stage == "tool" else asyncio.sleep(0))
+        return "One is free."
+
+    if stage == "vad":
+        models.vad.detector = lambda detector=models.vad.detector: fault.before(detector())
+    elif stage.endswith("token"):
+        llm.stream = fault.within(llm.stream, 0 if stage == "first token" else 3)
+    elif stage != "tool":
+        model, method = {
+            "asr": (models.asr, "transcribe"),
+            "embedder": (models.embedder, "embed"),
+            "router": (llm, "choose"),
+            "end of turn": (llm, "completeness"),
+            "voice": (voice, "speak"),
+            "reasoner": (llm, "call_tools"),
+        }[stage]
+        setattr(model, method, fault.before(getattr(model, method)))
+
+    ended = await call.says(said, then_s=70)
+
+    assert fault.struck and heard in call.replies[-1] and "injected" not in call.spoken
+    assert ("TimeoutError" if how == "hang" else "injected") in caplog.text
+    sounds = [ended, *call.times(events.Audio)]
+    assert max(np.diff(sounds)) < LONGEST_SILENCE_MS
+
+    fault.on = False
+    await call.says(ASKED, then_s=8)
+    assert call.replies[-1] == "One is free."
+
+
+async def test_a_crash_in_one_pass_of_the_detector_reaches_every_call_in_it():
+    vad = Silero()
+    first, second = vad.detector(), vad.detector()
+    session, vad._session = vad._session, None
+    failures = await asyncio.gather(first(silence(FRAME)), second(silence(FRAME)), return_exceptions=True)
+    vad._session = session
+
+    assert [type(failure) for failure in failures] == [AttributeError] * 2 and await first(silence(FRAME)) < 0.1
+
+
+STUCK = """
+import asyncio, pathlib, sys, threading
+from antiphon import Agent
+from antiphon.models.processor import Processor
+from antiphon.server import watchdog
+from antiphon.server.serving import Server
+from antiphon.settings import Settings
+from tests.fakes import fake_models
+
+folder, port, where = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+watchdog.STUCK_S, first = 1, not (folder / "antiphon.db").exists()
+server = Server(Settings(data_dir=folder, port=port), {"default": Agent()})
+
+async def get_stuck():
+    while not server.exchange.models:
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(0.1)
+    if not first:
+        print("serving again")
+        server.should_exit = True
+    elif where == "A model":
+        await Processor().run(threading.Event().wait)
+    else:
+        threading.Event().wait()
+
+async def load():
+    load.task = asyncio.create_task(get_stuck())
+    return fake_models()
+
+server.start(load)
+"""
+
+
+@pytest.mark.parametrize("where", ["A model", "The event loop"])
+def test_native_code_that_never_returns_restarts_the_server_on_its_own_port(tmp_path, where):
+    command = [sys.executable, "-c", STUCK, tmp_path, str(free_port()), where]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+
+    assert f"{where} has been stuck" in result.stderr and "serving again" in result.stdout
