@@ -19,7 +19,8 @@ from antiphon.cli import app
 from antiphon.errors import SetupError
 from antiphon.models.loading import check_models, prepare_models
 from antiphon.models.whisper.ct2_engine import cuda_devices
-from antiphon.settings import load_settings
+from antiphon.server.doctor import examine
+from antiphon.settings import Settings, load_settings
 from bench.servers import ROOT, free_port
 
 CHART = str(ROOT / "deploy/helm/antiphon")
@@ -139,3 +140,20 @@ def test_the_doctor_names_each_fault_with_its_fix_and_changes_nothing(tmp_path, 
         "fail +model s.*running",
     ):
         assert re.search(finding, sick.stdout), sick.stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "kind"), [("port", socket.SOCK_DGRAM), ("port", socket.SOCK_STREAM), ("tls_port", socket.SOCK_STREAM)]
+)
+def test_the_doctor_finds_a_sip_port_that_is_taken(tmp_path, setting, kind):
+    def findings(**sip):
+        settings = Settings(data_dir=tmp_path, models_dir=tmp_path, webrtc={"addresses": ["127.0.0.1"]}, sip=sip)
+        return [finding for subject, finding in examine(settings) if subject == "SIP"]
+
+    sip = {"port": 0, setting: free_port()}
+    with socket.socket(type=kind) as busy:
+        busy.bind(("127.0.0.1", sip[setting]))
+        [taken] = findings(**sip)
+
+    assert taken.verdict == "warn" and f"sip.{setting}" in taken.text
+    assert [finding.verdict for finding in findings(**sip)] == ["ok"] and not findings()

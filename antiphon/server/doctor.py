@@ -21,7 +21,7 @@ from antiphon.models.remote.tts import speech_upstream
 from antiphon.models.remote.upstream import Refused, Server, Unavailable, Upstream
 from antiphon.models.whisper.ct2_engine import cuda_devices, require_cuda
 from antiphon.server.doors.ice import media_addresses
-from antiphon.server.ports import listen, media_socket
+from antiphon.server.ports import listen, listen_udp, media_socket
 from antiphon.server.store.database import FILE, Database
 from antiphon.server.store.tables import FORMAT
 from antiphon.settings import ReasonerSettings, Settings, TalkerSettings
@@ -42,6 +42,7 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
         "GPU": _gpu,
         "models": _models,
         "ports": _ports,
+        "SIP": _sip,
         "media": _media,
         "store": _store,
         "model servers": _model_servers,
@@ -50,7 +51,11 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
         try:
             yield from ((subject, finding) for finding in check(settings))
         except SetupError as error:
-            yield subject, Finding("fail", str(error))
+            taken = getattr(error.__cause__, "errno", None) == errno.EADDRINUSE
+            yield (
+                subject,
+                Finding("warn", f"{error} Or is the server running?") if taken else Finding("fail", str(error)),
+            )
 
 
 def _processor(settings: Settings) -> Iterator[Finding]:
@@ -83,14 +88,22 @@ def _models(settings: Settings) -> Iterator[Finding]:
 
 
 def _ports(settings: Settings) -> Iterator[Finding]:
-    try:
-        listen(settings.host, settings.port).close()
-        if address := settings.cluster.address:
-            listen(str(address), settings.cluster.port, setting="[cluster]").close()
-        yield Finding("ok", f"{settings.host} port {settings.port} is free")
-    except SetupError as error:
-        taken = getattr(error.__cause__, "errno", None) == errno.EADDRINUSE
-        yield Finding("warn", f"{error} Or is the server running?") if taken else Finding("fail", str(error))
+    listen(settings.host, settings.port).close()
+    if address := settings.cluster.address:
+        listen(str(address), settings.cluster.port, setting="[cluster]").close()
+    yield Finding("ok", f"{settings.host} port {settings.port} is free")
+
+
+def _sip(settings: Settings) -> Iterator[Finding]:
+    sip = settings.sip
+    if sip.port is None:
+        return
+    host = str(sip.host or settings.host)
+    listen(host, sip.port, setting="sip.port").close()
+    listen_udp(host, sip.port, "sip.port").close()
+    if sip.tls_port is not None:
+        listen(host, sip.tls_port, setting="sip.tls_port").close()
+    yield Finding("ok", f"{host} port {sip.port} is free for UDP and TCP")
 
 
 def _media(settings: Settings) -> Iterator[Finding]:

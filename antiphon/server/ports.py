@@ -16,6 +16,13 @@ def listen(host: str, port: int, shared: bool = False, setting: str = "--host or
         ) from error
 
 
+def listen_udp(host: str, port: int, setting: str) -> socket.socket:
+    try:
+        return media_socket(host, (port, port))
+    except OSError as error:
+        raise SetupError(f"{setting}: cannot listen on UDP port {port}: {error.strerror}.") from error
+
+
 def media_socket(address: str, ports: tuple[int, int] | None, every: int = 1) -> socket.socket:
     """On any free port of the range. The kernel knows which are, so workers need not agree."""
     choices = range(ports[0], ports[1] + 1, every) if ports else range(1)

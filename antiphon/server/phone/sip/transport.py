@@ -13,8 +13,7 @@ from typing import Any
 
 from aiosipua import SipMessage, SipRequest, SipResponse
 
-from antiphon.errors import SetupError
-from antiphon.server.ports import listen, media_socket
+from antiphon.server.ports import listen, listen_udp
 from antiphon.settings import Settings, SipTransport, Trunk, is_loopback
 
 MOST_BYTES = 16 * 1024  # in one message
@@ -46,10 +45,7 @@ class Transport(asyncio.DatagramProtocol):
         self._listeners["tcp"] = listen(self.host, sip.port or 0, setting="--sip-port")
         if sip.tls_port is not None:
             self._listeners["tls"] = listen(self.host, sip.tls_port, setting="sip.tls_port")
-        try:
-            self._datagrams = media_socket(self.host, (port := self.port("udp"), port))
-        except OSError as error:
-            raise SetupError(f"--sip-port: cannot listen on UDP port {port}: {error.strerror}.") from error
+        self._datagrams = listen_udp(self.host, self.port("udp"), "--sip-port")
 
     @contextlib.asynccontextmanager
     async def open(self, certificate: ssl.SSLContext | None) -> AsyncIterator[None]:
