@@ -12,6 +12,7 @@ import pytest
 import websockets
 
 from antiphon.errors import SetupError
+from antiphon.server.books import postings
 from antiphon.server.certificate import make_certificate
 from antiphon.server.store import seats
 from antiphon.settings import load_settings
@@ -68,7 +69,7 @@ async def test_a_call_overtaken_on_its_way_to_the_store_counts_those_that_passed
         write = database.write
 
         async def hold_the_first(change, *arguments):
-            if change == one.exchange.keeper._open and not held.is_set():
+            if change is postings.admit and not held.is_set():
                 held.set()
                 await passed.wait()
             return await write(change, *arguments)

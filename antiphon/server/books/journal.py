@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 
@@ -61,7 +62,7 @@ class Journal:
             self._cut(channel)
         return list(self._unwritten)
 
-    def written(self, entries: list[Row]) -> None:
+    def written(self, entries: Sequence[Row]) -> None:
         del self._unwritten[: len(entries)]
         self._audio_bytes -= sum(len(entry["audio"] or b"") for entry in entries)
 
