@@ -22,9 +22,9 @@ from antiphon.models.remote.upstream import Refused, Server, Unavailable, Upstre
 from antiphon.models.whisper.ct2_engine import cuda_devices, require_cuda
 from antiphon.server.doors.ice import media_addresses
 from antiphon.server.ports import listen, listen_udp, media_socket
-from antiphon.server.store.database import FILE, Database
+from antiphon.server.store.database import FILE, Database, location
 from antiphon.server.store.tables import FORMAT
-from antiphon.settings import ReasonerSettings, Settings, TalkerSettings
+from antiphon.settings import Settings
 
 CALLS_PER_WORKER = 25  # beyond which one event loop is over half busy
 EMBEDDED_GB = 4
@@ -120,11 +120,9 @@ def _media(settings: Settings) -> Iterator[Finding]:
 
 
 def _store(settings: Settings) -> Iterator[Finding]:
-    name = "store.url" if settings.store.url else str(settings.data_dir / FILE)
+    name, file = location(settings), settings.data_dir / FILE
     if not settings.store.url:
-        nearest = next(
-            path for path in (settings.data_dir / FILE, *(settings.data_dir / FILE).parents) if path.exists()
-        )
+        nearest = next(path for path in (file, *file.parents) if path.exists())
         if not os.access(nearest, os.W_OK):
             raise SetupError(f"{nearest} cannot be written. Change its owner, or choose another --data-dir.")
         if nearest.name != FILE:
@@ -142,11 +140,8 @@ def _store(settings: Settings) -> Iterator[Finding]:
 
 def _model_servers(settings: Settings) -> Iterator[Finding]:
     async def examine_all() -> list[Finding]:
-        endpoints: dict[str, TalkerSettings | ReasonerSettings] = {
-            "talker": settings.talker,
-            "reasoner": settings.reasoner,
-        }
-        llms = [RemoteLLM(one, one.model, role) for role, one in endpoints.items() if one.base_url and one.model]
+        endpoints = (("talker", settings.talker), ("reasoner", settings.reasoner))
+        llms = [RemoteLLM(one, one.model, role) for role, one in endpoints if one.base_url and one.model]
         upstreams = [llm.upstream for llm in llms]
         upstreams += [RemoteASR(settings.asr).upstream] if settings.asr.base_url else []
         upstreams += [speech_upstream(settings.tts.server)] if settings.tts.server else []

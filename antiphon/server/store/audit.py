@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, insert, select
 
 from antiphon.conversation.history import new_id
-from antiphon.server.store.database import now_ms
+from antiphon.server.store.database import now_ms, of_tenant
 from antiphon.server.store.ledger import Row
 from antiphon.server.store.tables import Change
 
@@ -22,5 +22,5 @@ def record_settings(connection: Connection, settings: str) -> None:
 
 def changes(connection: Connection, tenant: str | None, limit: int | None = None) -> list[Row]:
     """Newest first."""
-    query = select(Change).where(*[Change.tenant == tenant] * (tenant is not None))
+    query = select(Change).where(of_tenant(Change.tenant, tenant))
     return [dict(row) for row in connection.execute(query.order_by(Change.at_ms.desc()).limit(limit)).mappings()]

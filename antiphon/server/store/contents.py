@@ -16,7 +16,7 @@ from antiphon.conversation.audio import RATE
 from antiphon.conversation.history import Message
 from antiphon.errors import ClientError
 from antiphon.server.store import audit
-from antiphon.server.store.database import Database, digest, now_ms, upsert
+from antiphon.server.store.database import Database, digest, now_ms, of_tenant, upsert
 from antiphon.server.store.ledger import Row
 from antiphon.server.store.tab import DAY_MS, Tab
 from antiphon.server.store.tables import Content, Entry, OpenCall
@@ -58,9 +58,8 @@ def superseded(connection: Connection, handles: dict[str, str]) -> list[str]:
 
 
 def append(connection: Connection, call_id: str, entries: Sequence[Row]) -> None:
-    if connection.execute(
-        update(Content).where(Content.call_id == call_id, _KEPT).values(written_ms=now_ms())
-    ).rowcount:
+    touch = update(Content).where(Content.call_id == call_id, _KEPT).values(written_ms=now_ms())
+    if connection.execute(touch).rowcount:
         rows = [one | {"call_id": call_id, "audio": one["audio"] and zlib.compress(one["audio"], 1)} for one in entries]
         connection.execute(upsert(connection, Entry).on_conflict_do_nothing(), rows)
 
@@ -125,10 +124,8 @@ def stored(connection: Connection, call_id: str, tenant: str) -> Past:
 
 
 def resumable(connection: Connection, handle: str, tenant: str) -> Past:
-    content = connection.execute(
-        select(Content).where(Content.handle == digest(handle), Content.tenant == tenant)
-    ).first()
-    if not content:
+    query = select(Content).filter_by(handle=digest(handle), tenant=tenant)
+    if not (content := connection.execute(query).first()):
         raise unknown_handle()
     return _past(connection, content)
 
@@ -153,10 +150,8 @@ def write_recording(connection: Connection, call_id: str, tenant: str | None, fi
 
 
 def _content(connection: Connection, call_id: str, tenant: str | None) -> Any:
-    content = (
-        call_id.isprintable() and connection.execute(select(Content).where(Content.call_id == call_id, _KEPT)).first()
-    )
-    if not content or tenant not in (None, content.tenant):
+    query = select(Content).where(Content.call_id == call_id, _KEPT, of_tenant(Content.tenant, tenant))
+    if not (content := call_id.isprintable() and connection.execute(query).first()):
         raise ClientError("session_not_found", "Nothing is stored of such a call.", 404)
     return content
 

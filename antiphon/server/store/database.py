@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text, true
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -34,8 +34,7 @@ class Database:
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._exports = ThreadPoolExecutor(1, "export")  # however many are asked for, heartbeats go on
         self._problem = ""
-        url = settings.store.url
-        name = "store.url" if url else str(settings.data_dir / FILE)
+        url, name = settings.store.url, location(settings)
         try:
             self.engine = _postgresql(url.get_secret_value()) if url else _sqlite(settings)
             if self.format != FORMAT and upgrade:
@@ -111,11 +110,9 @@ class Database:
             with transaction() as connection:
                 return work(connection)
 
+        threads = self._threads if timeout_s else self._exports
         try:
-            async with asyncio.timeout(timeout_s):
-                return await asyncio.get_running_loop().run_in_executor(
-                    self._threads if timeout_s else self._exports, run
-                )
+            return await asyncio.wait_for(asyncio.wrap_future(threads.submit(run)), timeout_s)
         except (SQLAlchemyError, TimeoutError) as error:
             if self._problem != (problem := cause(error)):
                 self._problem = problem
@@ -183,6 +180,16 @@ def _postgresql(address: str) -> Engine:
 def upsert(connection: Connection, table: type[Base]) -> Any:
     """An INSERT that takes an ON CONFLICT clause."""
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+
+
+def of_tenant(column: Any, tenant: str | None) -> Any:
+    """A condition, which None leaves open to every tenant."""
+    return true() if tenant is None else column == tenant
+
+
+def location(settings: Settings) -> str:
+    """For messages. A URL may hold a password."""
+    return "store.url" if settings.store.url else str(settings.data_dir / FILE)
 
 
 def cause(error: BaseException) -> str:

@@ -3,14 +3,14 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection, insert, select, update
 
 from antiphon.errors import ClientError
 from antiphon.server.store import audit
-from antiphon.server.store.database import digest, now_ms
+from antiphon.server.store.database import digest, now_ms, of_tenant
 from antiphon.server.store.ledger import Row
 from antiphon.server.store.tables import Key
 from antiphon.settings import DEFAULT, Name
@@ -49,11 +49,8 @@ class NewKey(BaseModel):
 
 
 def create(connection: Connection, wanted: NewKey, actor: str) -> Row:
-    key_id, secret, scopes = (
-        f"key_{secrets.token_hex(6)}",
-        f"ak_{secrets.token_hex(24)}",
-        " ".join(sorted(wanted.scopes)),
-    )
+    key_id, secret = f"key_{secrets.token_hex(6)}", f"ak_{secrets.token_hex(24)}"
+    scopes = " ".join(sorted(wanted.scopes))
     row = {"id": key_id, "digest": digest(secret), "tenant": wanted.tenant, "scopes": scopes, "created_ms": now_ms()}
     connection.execute(insert(Key).values(row))
     audit.record(connection, actor, "key.created", wanted.tenant, f"{key_id} ({scopes})")
@@ -61,15 +58,16 @@ def create(connection: Connection, wanted: NewKey, actor: str) -> Row:
 
 
 def revoke(connection: Connection, key_id: str, tenant: str | None, actor: str) -> None:
-    statement = update(Key).where(Key.id == key_id, Key.revoked_ms.is_(None), *_of(tenant)).values(revoked_ms=now_ms())
+    this = (Key.id == key_id, Key.revoked_ms.is_(None), of_tenant(Key.tenant, tenant))
+    statement = update(Key).where(*this).values(revoked_ms=now_ms())
     if not (revoked := key_id.isprintable() and connection.execute(statement.returning(Key.tenant)).first()):
         raise ClientError("key_not_found", "There is no such key in force.", 404)
     audit.record(connection, actor, "key.revoked", revoked.tenant, key_id)
 
 
 def listed(connection: Connection, tenant: str | None) -> list[Row]:
-    query = select(Key.id, Key.tenant, Key.scopes, Key.created_ms, Key.revoked_ms).where(*_of(tenant))
-    rows = connection.execute(query.order_by(Key.created_ms)).mappings()
+    query = select(Key.id, Key.tenant, Key.scopes, Key.created_ms, Key.revoked_ms)
+    rows = connection.execute(query.where(of_tenant(Key.tenant, tenant)).order_by(Key.created_ms)).mappings()
     return [dict(row) | {"scopes": row["scopes"].split()} for row in rows]
 
 
@@ -85,7 +83,3 @@ def is_revoked(connection: Connection, key_id: str) -> bool:
 def any_exist(connection: Connection) -> bool:
     """Revoked ones count, so that revoking the last does not open the server."""
     return connection.scalar(select(Key.id).limit(1)) is not None
-
-
-def _of(tenant: str | None) -> list[Any]:
-    return [] if tenant is None else [Key.tenant == tenant]

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, insert, select
 
-from antiphon.server.store.database import upsert
+from antiphon.server.store.database import of_tenant, upsert
 from antiphon.server.store.tab import Share, Tab
 from antiphon.server.store.tables import Charge, OpenCall, Total
 
@@ -37,7 +37,7 @@ def beats(connection: Connection) -> dict[str, int]:
 
 
 def open_tabs(connection: Connection, tenant: str | None = None) -> list[Tab]:
-    query = select(OpenCall.tab).where(*[OpenCall.tenant == tenant] * (tenant is not None))
+    query = select(OpenCall.tab).where(of_tenant(OpenCall.tenant, tenant))
     return list(map(_TAB.validate_python, connection.scalars(query)))
 
 

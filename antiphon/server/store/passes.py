@@ -88,9 +88,8 @@ def _use(connection: Connection, key_digest: str, handle: str | None) -> bool:
     this = ShortKey.digest == key_digest
     if handle and digest(handle) in (connection.scalar(select(ShortKey.handles).where(this)) or ""):
         return False
-    if not connection.execute(
-        update(ShortKey).where(this, _may_start()).values(uses_left=ShortKey.uses_left - 1)
-    ).rowcount:
+    spend = update(ShortKey).where(this, _may_start()).values(uses_left=ShortKey.uses_left - 1)
+    if not connection.execute(spend).rowcount:
         raise _unusable()
     return True
 

@@ -15,6 +15,7 @@ from pydantic_core import to_json, to_jsonable_python
 from sqlalchemy import Connection, func, select, tuple_
 
 from antiphon.server.store import ledger
+from antiphon.server.store.database import of_tenant
 from antiphon.server.store.ledger import SUMMED, Row
 from antiphon.server.store.tab import amount
 from antiphon.server.store.tables import Charge, Total
@@ -75,12 +76,13 @@ def report(connection: Connection, selection: Selection) -> Iterable[Row]:
 def latest(connection: Connection, tenant: str | None, limit: int, before: str | None) -> list[Row]:
     """Calls that have ended, newest first, from after the call named `before`."""
     order = (Charge.started_ms, Charge.call_id)
-    where = [Charge.number == 0, *Selection(tenant=tenant).where(Charge)]
+    where = [Charge.number == 0, of_tenant(Charge.tenant, tenant)]
     if before:
         started_ms = select(func.min(Charge.started_ms)).where(Charge.call_id == before, *where).correlate(None)
         where.append(tuple_(*order) < tuple_(connection.scalar(started_ms), before))
-    ids = select(Charge.call_id).where(*where).order_by(*(column.desc() for column in order)).limit(limit)
-    query = select(Charge).where(Charge.call_id.in_(ids)).order_by(*(column.desc() for column in order))
+    newest_first = [column.desc() for column in order]
+    ids = select(Charge.call_id).where(*where).order_by(*newest_first).limit(limit)
+    query = select(Charge).where(Charge.call_id.in_(ids)).order_by(*newest_first)
     charges: Any = connection.execute(query).mappings()
     return list(_by_call(charges))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, select
 
-from antiphon.server.store.database import digest, upsert
+from antiphon.server.store.database import digest, of_tenant, upsert
 from antiphon.server.store.ledger import Row
 from antiphon.server.store.tables import Seat
 
@@ -40,5 +40,5 @@ def nodes(connection: Connection, tenant: str | None, call_id: str | None = None
     """Those with calls of that tenant's, or with that one."""
     if call_id and not call_id.isprintable():
         return set()
-    where = {name: value for name, value in {"tenant": tenant, "call_id": call_id}.items() if value is not None}
-    return set(filter(None, connection.scalars(select(Seat.node).filter_by(**where).distinct())))
+    query = select(Seat.node).where(of_tenant(Seat.tenant, tenant)).distinct()
+    return set(filter(None, connection.scalars(query if call_id is None else query.where(Seat.call_id == call_id))))

@@ -50,7 +50,7 @@ class Tab:
         for day, ms in occupied.items():
             billed = self.billed_ms - before if day == max(occupied) else ms
             cost = micros(self.rate, before + billed) - micros(self.rate, before)
-            shares[day_of(day * DAY_MS)] = Share(ms, billed, cost)
+            shares[date(1970, 1, 1) + timedelta(days=day)] = Share(ms, billed, cost)
             before += billed
         return shares
 
@@ -67,10 +67,6 @@ def micros(rate: Rate, billed_ms: int) -> int:
 
 def amount(micros: int) -> Decimal:
     return Decimal(micros).scaleb(-6)
-
-
-def day_of(unix_ms: int) -> date:
-    return date(1970, 1, 1) + timedelta(unix_ms // DAY_MS)
 
 
 def union(spans: Iterable[Span]) -> list[Span]:
