@@ -1,19 +1,21 @@
 """What GPT-Live and Realtime share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from antiphon.conversation.history import new_id
+from antiphon.conversation.history import Role, new_id
 from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
 from antiphon.server.doors.formats import Encoding, Format
-from antiphon.server.doors.overrides import Overrides, depth
+from antiphon.server.doors.overrides import Declared, Overrides, depth
 from antiphon.server.doors.shapes import Name, Shape, parse, read_object, unsupported
+
+ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "developer": "note", "system": "note"}
 
 
 class AudioFormat(Shape):
@@ -74,7 +76,7 @@ class WithTools(Shape):
     reasoning: Reasoning | None = None
 
     async def added_to(self, options: Options, overrides: Overrides) -> Options:
-        declared: Sequence[Any] = [(t.name, t.description, t.parameters, "non_blocking") for t in self.tools or []]
+        declared: list[Declared] = [(t.name, t.description, t.parameters, "non_blocking") for t in self.tools or []]
         tools, choice = await overrides.tools(declared), self.tool_choice
         if choice not in (None, "auto"):
             overrides.allow("tools")
@@ -83,6 +85,14 @@ class WithTools(Shape):
             raise ClientError("invalid_value", "tool_choice: expected a tool from tools.", param="tool_choice")
         effort = self.reasoning.effort if self.reasoning else None
         return replace(options, tools=tools, uses_tools=choice != "none", required_tools=required, depth=depth(effort))
+
+
+class Update(Shape):
+    session: Json
+
+
+class AudioAppend(Shape):
+    audio: bytes
 
 
 class Envelope(BaseModel):

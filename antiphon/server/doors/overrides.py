@@ -16,6 +16,7 @@ MOST_TOOLS, MOST_TOOL_BYTES = 128, 128 * 1024
 MOST_PICTURE_BYTES = 2 << 20
 _PICTURE = re.compile(r"data:image/(?:jpeg|jpg|png|webp);base64,[A-Za-z0-9+/]+={0,2}")
 _DEPTHS: dict[str, Depth] = {"none": "low", "minimal": "low", "low": "low", "medium": "medium"}
+Declared = tuple[str, str | None, Json | None, Behavior]  # a tool's name, description, schema and behaviour
 
 
 class Overrides:
@@ -46,8 +47,7 @@ class Overrides:
             raise ClientError("unsupported_language", f"This server speaks {', '.join(allowed)}, not {language[:20]}.")
         return language
 
-    async def tools(self, declared: Sequence[tuple[str, str | None, Json | None, Behavior]]) -> list[Tool]:
-        """From each one's name, description, schema and behaviour."""
+    async def tools(self, declared: Sequence[Declared]) -> list[Tool]:
         if not declared:
             return []
         self.allow("tools")

@@ -103,8 +103,9 @@ def calling_out(switchboard: Switchboard, sip: UserAgent, access: Access) -> API
         if ":" in order.to:
             raise ClientError("invalid_target", "Expected a number.", param="to")
         overrides.allow("instructions")
-        declared = [("report", "Report the outcome of a call.", order.details, "blocking")] if order.details else []
-        report = next(iter(await overrides.tools(declared)), None)  # type: ignore[arg-type]
+        report = None
+        if order.details:
+            [report] = await overrides.tools([("report", "Report the outcome of a call.", order.details, "blocking")])
         switchboard.permit(tenant, order.to)
         own = [name for name, number in settings.numbers.items() if number.tenant == tenant and name[-1].isdigit()]
         slot = await exchange.admit(tenant, order.agent, order.options(sender := next(iter(own), None)))

@@ -79,7 +79,10 @@ class Gemini(Dialect):
         if given.activity_end is not None:
             self._active, self._idle = False, False
             await session.end_turn()
-            session.respond() if session.has_unanswered else self._idle_if_so()
+            if session.has_unanswered:
+                session.respond()
+            else:
+                self._idle_if_so()
         elif given.audio_stream_end and not self._manual:
             await session.end_turn()
 

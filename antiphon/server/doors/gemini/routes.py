@@ -29,10 +29,8 @@ def routes(exchange: Exchange, access: Access) -> APIRouter:
                 raise ClientError("invalid_event", "Expected setup as the first message.")
             setup = parse(shapes.TokenRequest, grant.settings).constrain(setup)
             overrides, tenant = Overrides(exchange.settings), grant.tenant
-            options, handle = (
-                await setup.options(overrides),
-                setup.session_resumption and setup.session_resumption.handle,
-            )
+            options = await setup.options(overrides)
+            handle = setup.session_resumption and setup.session_resumption.handle
             async with grant.used(exchange.database, handle or None):
                 if handle:
                     slot = await exchange.resume(tenant, handle, options)

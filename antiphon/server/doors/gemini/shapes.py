@@ -10,7 +10,7 @@ from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
 from antiphon.server.doors.gemini.schema import json_schema
-from antiphon.server.doors.overrides import Overrides, depth
+from antiphon.server.doors.overrides import Declared, Overrides, depth
 from antiphon.server.doors.shapes import Name, Shape, unsupported
 
 
@@ -101,6 +101,11 @@ class Declaration(Proto):
     response: Any = None
     response_json_schema: Any = None
 
+    @property
+    def declared(self) -> Declared:
+        schema = self.parameters_json_schema or json_schema(self.parameters)
+        return self.name, self.description, schema, "blocking" if self.behavior == "BLOCKING" else "non_blocking"
+
 
 class Tool(Proto):
     model_config = ConfigDict(extra="allow")
@@ -153,11 +158,7 @@ class Setup(Proto):
         if hosted := [name for tool in self.tools for name in tool.model_extra or {}]:
             raise unsupported(f"the {hosted[0][:40]} tool, only functionDeclarations")
         generation, speech = self.generation_config, self.generation_config.speech_config
-        declared: list[Any] = [
-            (one.name, one.description, one.parameters_json_schema or json_schema(one.parameters), _behavior(one))
-            for tool in self.tools
-            for one in tool.function_declarations
-        ]
+        declared = [one.declared for tool in self.tools for one in tool.function_declarations]
         return Options(
             instructions=overrides.instructions("\n".join(part.text or "" for part in self.system_instruction.parts)),
             language=overrides.language(speech.language_code),
@@ -181,10 +182,6 @@ class Setup(Proto):
         if self.proactivity.proactive_audio is not None:
             turns["ignore_side_speech"] = self.proactivity.proactive_audio
         return turns
-
-
-def _behavior(declaration: Declaration) -> str:
-    return "blocking" if declaration.behavior == "BLOCKING" else "non_blocking"
 
 
 class RealtimeInput(Proto):

@@ -67,9 +67,8 @@ class Backend:
         self._response |= {"parallel_tool_calls": True}
         if new or not self._delegation_id:
             self._delegation_id = new_id("delegation")
-            delegation = {"id": self._delegation_id, "type": "delegation", "target": "responses"}
-            delegation["response_id"] = self._response["id"]
-            self._send(event("session.delegation.created", offset_ms=self._session.now_ms(), delegation=delegation))
+            fields = {"target": "responses", "response_id": self._response["id"]}
+            self._send(delegation_created(self._session, self._delegation_id, **fields))
         self._wrap("created", response=self._response | {"status": "in_progress"})
 
     def _complete(self, items: list[Json]) -> None:
@@ -94,6 +93,11 @@ class Backend:
     def _wrap(self, kind: str, **fields: object) -> None:
         inner = {"type": f"response.{kind}", "sequence_number": next(self._sequence), **fields}
         self._send(event("response.event", event=inner, delegation_id=self._delegation_id))
+
+
+def delegation_created(session: Session, delegation_id: str, **fields: str) -> Json:
+    delegation = {"id": delegation_id, "type": "delegation", **fields}
+    return event("session.delegation.created", offset_ms=session.now_ms(), delegation=delegation)
 
 
 def _function_call(task: events.TaskChanged) -> Json:

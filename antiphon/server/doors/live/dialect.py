@@ -15,8 +15,8 @@ from antiphon.errors import ClientError
 from antiphon.server.doors.dialect import Dialect, Json, Outgoing
 from antiphon.server.doors.formats import Format
 from antiphon.server.doors.live import shapes
-from antiphon.server.doors.live.backend import Backend
-from antiphon.server.doors.openai_common import StableWords, client_event, error_body, event
+from antiphon.server.doors.live.backend import Backend, delegation_created
+from antiphon.server.doors.openai_common import AudioAppend, StableWords, Update, client_event, error_body, event
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import merged, parse, unsupported
 from antiphon.server.slot import Slot
@@ -70,7 +70,7 @@ class Live(Dialect):
         session = self.session
         match kind:
             case "session.input_audio.append" if not (sideband or self.has_track):
-                session.hear(self._format.decode(parse(shapes.AudioAppend, fields).audio), self._format.rate)
+                session.hear(self._format.decode(parse(AudioAppend, fields).audio), self._format.rate)
             case "session.input_audio.mute" | "session.input_audio.unmute":
                 session.ears.muted = kind.endswith(".mute")
                 return event(f"{kind}d")
@@ -78,7 +78,7 @@ class Live(Dialect):
                 self._append(kind.split(".")[1], parse(shapes.ContextAppend, fields))
                 return event(f"{kind}ed", start_ms=session.now_ms(), end_ms=session.now_ms())
             case "session.update":
-                await self._update(parse(shapes.Update, fields).session)
+                await self._update(parse(Update, fields).session)
                 return event("session.updated", session=self._resource)
             case "response.item.create" if self._backend:
                 self._create_item(self._backend, parse(shapes.ItemCreate, fields).item)
@@ -167,10 +167,7 @@ class Live(Dialect):
                 self._delta("output", happened.text, happened.start_ms, happened.end_ms)
             case events.ToolsRequested(tasks=tasks) if not self._backend:
                 for task in tasks:
-                    delegation = {"id": task.task_id, "type": "delegation", "target": "client"}
-                    self.send(
-                        event("session.delegation.created", offset_ms=self.session.now_ms(), delegation=delegation)
-                    )
+                    self.send(delegation_created(self.session, task.task_id, target="client"))
             case events.Failure():
                 self.send(self.refusal(ClientError(happened.code, happened.message, 500)))
             case events.Closed(reason=reason):
@@ -204,9 +201,8 @@ class Live(Dialect):
         defaults: Json = {"delegation": {"type": "client"}, "speech_eagerness": self.session.turns.eagerness}
         resource = defaults | self._config.model_dump(exclude_none=True, exclude={"input"})
         if not self.has_track:
-            resource = merged(
-                resource, {"audio": {"format": {"type": self._format.encoding, "rate": self._format.rate}}}
-            )
+            audio = {"format": {"type": self._format.encoding, "rate": self._format.rate}}
+            resource = merged(resource, {"audio": audio})
         return resource | {"id": self.session.call.id, "status": "active", "expires_at": self._expires_at}
 
     def _backend_model(self) -> str:

@@ -6,15 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from antiphon.conversation.cues import Eagerness
-from antiphon.conversation.history import Message, Role
+from antiphon.conversation.history import Message
 from antiphon.errors import ClientError
 from antiphon.server.call.options import Options
 from antiphon.server.doors.dialect import Json
-from antiphon.server.doors.openai_common import AudioFormat, Voice, WithTools, voice_name
+from antiphon.server.doors.openai_common import ROLES, AudioFormat, Voice, WithTools, voice_name
 from antiphon.server.doors.overrides import Overrides
 from antiphon.server.doors.shapes import Name, Shape, Text, merged, parse, unsupported
-
-ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "developer": "note", "system": "note"}
 
 
 class Part(Shape):
@@ -175,14 +173,6 @@ class Fork(Shape):
 
 class CreateFork(Fork):
     transport: Transport
-
-
-class Update(Shape):
-    session: Json
-
-
-class AudioAppend(Shape):
-    audio: bytes
 
 
 class ContextAppend(Shape):

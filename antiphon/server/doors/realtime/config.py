@@ -1,6 +1,6 @@
 """A session's settings: each change is merged in, checked whole, and only then takes effect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
@@ -37,7 +37,7 @@ class Config:
             fixed["model"] = config.parsed.model
         if voice := config.parsed.audio.output.model_dump()["voice"]:
             fixed["audio"] = {"output": {"voice": voice}}
-        return cls(config.fields, fixed, config.parsed, config.options, overrides)
+        return replace(config, fixed=fixed)
 
     async def changed(self, update: Json) -> Config:
         fields = merged(self.fields, update)

@@ -7,7 +7,7 @@ from antiphon.conversation import events
 from antiphon.conversation.history import Message, new_id
 from antiphon.errors import ClientError
 from antiphon.server.doors.dialect import Dialect, Json, Send
-from antiphon.server.doors.openai_common import StableWords, client_event, error_body, event
+from antiphon.server.doors.openai_common import AudioAppend, StableWords, Update, client_event, error_body, event
 from antiphon.server.doors.realtime import shapes
 from antiphon.server.doors.realtime.config import Config
 from antiphon.server.doors.realtime.items import Items
@@ -45,7 +45,7 @@ class Realtime(Dialect):
         match kind:
             case "input_audio_buffer.append":
                 audio = self._config.input_format
-                self.session.hear(audio.decode(parse(shapes.Append, fields).audio), audio.rate)
+                self.session.hear(audio.decode(parse(AudioAppend, fields).audio), audio.rate)
             case "input_audio_buffer.commit":
                 await self._commit()
             case "input_audio_buffer.clear":
@@ -53,7 +53,7 @@ class Realtime(Dialect):
                 self._committed_at = self.session.ears.received
                 self.send(event("input_audio_buffer.cleared"))
             case "session.update":
-                self._config = await self._config.changed(parse(shapes.Update, fields).session)
+                self._config = await self._config.changed(parse(Update, fields).session)
                 self._configure()
                 self.send(event("session.updated", session=self._resource))
             case "conversation.item.create":
@@ -123,11 +123,8 @@ class Realtime(Dialect):
         response = self._response
         match happened:
             case events.SpeechStarted() if not self.session.turns.push_to_talk:
-                self.send(
-                    event(
-                        "input_audio_buffer.speech_started", audio_start_ms=happened.audio_ms, item_id=happened.turn_id
-                    )
-                )
+                start_ms, item_id = happened.audio_ms, happened.turn_id
+                self.send(event("input_audio_buffer.speech_started", audio_start_ms=start_ms, item_id=item_id))
                 self._why_cut = "turn_detected"
                 if response and not response.reply:
                     self._close_response("cancelled")

@@ -3,15 +3,14 @@
 import json
 from collections.abc import Callable
 
-from antiphon.conversation.history import Message, Role, new_id
+from antiphon.conversation.history import Message, new_id
 from antiphon.errors import ClientError
 from antiphon.server.call.session import Session
 from antiphon.server.doors.dialect import Json, Send
-from antiphon.server.doors.openai_common import event
+from antiphon.server.doors.openai_common import ROLES, event
 from antiphon.server.doors.realtime import shapes
 from antiphon.server.doors.realtime.config import Config
 
-ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "note"}
 MOST_OUTPUT_CHARACTERS = 8000  # kept of a function's output
 
 
@@ -94,11 +93,10 @@ class Items:
             config.allow_instructions()
         images = [part for part in item.content if part.type == "input_image"]
         pictures = [config.overrides.picture(part.image_url or "") for part in images]
+        audio = config.input_format
         for part in item.content:
             if part.audio and not part.transcript:
-                part.transcript = await self._session.read(
-                    config.input_format.decode(part.audio), config.input_format.rate
-                )
+                part.transcript = await self._session.read(audio.decode(part.audio), audio.rate)
         text = " ".join(part.text or part.transcript or "" for part in item.content).strip()
         return Message(ROLES[item.role], text, pictures=pictures)
 

@@ -23,8 +23,8 @@ class Response:
         self._text_field = "transcript" if self._speaks else "text"
         self._text_event = "response.output_audio_transcript" if self._speaks else "response.output_text"
         self._output: list[Json] = []
-        self._resource = {"id": self.id, "object": "realtime.response", "metadata": metadata}
-        self._resource |= {"output_modalities": ["audio" if self._speaks else "text"]}  # type: ignore[dict-item]
+        self._resource: Json = {"id": self.id, "object": "realtime.response", "metadata": metadata}
+        self._resource |= {"output_modalities": ["audio" if self._speaks else "text"]}
         self._send(event("response.created", response=self._resource | {"status": "in_progress", "output": []}))
 
     @property

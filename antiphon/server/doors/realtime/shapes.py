@@ -114,14 +114,6 @@ class SessionConfig(WithTools):
         return await self.added_to(options, overrides)
 
 
-class Update(Shape):
-    session: Json
-
-
-class Append(Shape):
-    audio: bytes
-
-
 class Part(Shape):
     type: Literal["input_text", "output_text", "input_audio", "output_audio", "input_image"]
     text: Text | None = None
