@@ -149,13 +149,13 @@ class Errand:
             return session.close()
         session.configure(replace(session.options, answers=False))
         session.interrupt()
-        await self._quiet(AFTER_TONE_S, unless=asyncio.Event())
+        await self._quiet(AFTER_TONE_S)
         session.dismiss(f"{DISCLOSURE} {self._order.voicemail}", then=left)
 
-    async def _quiet(self, seconds: float, unless: asyncio.Event) -> None:
+    async def _quiet(self, seconds: float, unless: asyncio.Event | None = None) -> None:
         """Until nobody has spoken for that long."""
         with contextlib.suppress(TimeoutError):
-            while not unless.is_set():
+            while not (unless and unless.is_set()):
                 self._floor_changed.clear()
                 await asyncio.wait_for(self._floor_changed.wait(), None if self._speaking else seconds)
 
@@ -163,10 +163,8 @@ class Errand:
         """A model's reading of the call. `achieved` is null if it has none."""
         due_in(math.inf)
         said = "\n".join(f"{'Them' if line['role'] == 'user' else 'Us'}: {line['text']}" for line in lines[-40:])
-        record, found = (
-            f"We phoned someone to {self._order.goal}. The call:\n{said}\n\n",
-            dict[str, object](achieved=None),
-        )
+        record = f"We phoned someone to {self._order.goal}. The call:\n{said}\n\n"
+        found: Json = {"achieved": None}
         try:
             async with asyncio.timeout(REPORT_S):
                 question = Message("user", f"{record}Did they agree to what we asked? Answer Yes or No.")

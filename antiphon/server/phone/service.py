@@ -11,7 +11,7 @@ from antiphon.server.exchange import Exchange
 from antiphon.server.phone import routes, twilio
 from antiphon.server.phone.sip.agent import UserAgent
 from antiphon.server.phone.switchboard import Switchboard, check_target
-from antiphon.settings import Settings, is_loopback
+from antiphon.settings import Settings, WebhookEvent, is_loopback
 
 
 class Phones:
@@ -39,11 +39,12 @@ def _check(settings: Settings) -> None:
         raise SetupError("sip.trunks: off loopback only trunks are heard, so expected at least one")
     if sip.tls_port is not None and not settings.tls_cert:
         raise SetupError("sip.tls_port: expected --tls-cert as well")
+    announced: list[WebhookEvent] = ["live.transport.incoming", "realtime.call.incoming"]
     for name, number in settings.phone.numbers.items():
-        field, announced = f'phone.numbers."{name}"', ("live.transport.incoming", "realtime.call.incoming")
+        field = f'phone.numbers."{name}"'
         if number.agent and number.agent not in settings.agents_of(number.tenant):
             raise SetupError(f"{field}.agent: expected one of its tenant's agents, not '{number.agent}'")
-        told = any(hook.wants(event, number.tenant) for hook in settings.webhooks for event in announced)  # type: ignore[arg-type]
+        told = any(hook.wants(event, number.tenant) for hook in settings.webhooks for event in announced)
         if number.wait_for_accept and not told:
             raise SetupError(f"{field}.wait_for_accept: expected a webhook for {' or '.join(announced)}")
         try:

@@ -2,7 +2,7 @@
 
 import hmac
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response, WebSocket
 from pydantic import BaseModel, ConfigDict, Field
@@ -98,9 +98,10 @@ def routes(switchboard: Switchboard, settings: TwilioSettings) -> APIRouter:
         async def first(message: str | bytes) -> Json:
             return read_object(message)
 
-        async with websocket.accepted(socket, Dialect):  # type: ignore[type-abstract]
-            await websocket.started(socket, Dialect, first)  # type: ignore[type-abstract]  # "connected"
-            start = parse(_Start, (await websocket.started(socket, Dialect, first)).get("start"))  # type: ignore[type-abstract]
+        bare: Any = Dialect  # the format has no error event, so a mistake closes the socket
+        async with websocket.accepted(socket, bare):
+            await websocket.started(socket, bare, first)  # "connected"
+            start = parse(_Start, (await websocket.started(socket, bare, first)).get("start"))
             ticket = start.customParameters
             genuine = hmac.compare_digest(ticket.signature.encode(), ticket.signed(start.callSid, token).encode())
             if not genuine or ticket.expires < time.time():
@@ -150,7 +151,7 @@ class _Stream:
             case events.ReplyEnded(interrupted=True):
                 self._post("clear")
                 if message := self._session.memory.find(event.reply_id):
-                    message.truncate([-1, *message.heard_at_ms][: self._heard + 1][-1])
+                    message.truncate(max(message.heard_at_ms[: self._heard], default=-1))
 
     def _post(self, kind: str, **fields: Json) -> None:
         self._send({"event": kind, "streamSid": self._sid, **fields})

@@ -18,7 +18,7 @@ from antiphon.delegation.keypad import KEYS
 from antiphon.delegation.task import ToolError
 from antiphon.server.doors.formats import Format
 from antiphon.server.doors.media import Reorderer
-from antiphon.server.phone.sip.sdp import CODECS, KEYS_TYPE, Stream
+from antiphon.server.phone.sip.sdp import KEYS_TYPE, Stream
 
 RATE, PACKET = 8000, 160
 FORMATS = {"PCMU": Format("audio/pcmu", RATE), "PCMA": Format("audio/pcma", RATE)}
@@ -91,7 +91,7 @@ class Media(asyncio.DatagramProtocol):
             return
         with contextlib.suppress(ValueError, struct.error, pylibsrtp.Error):
             packet = RtpPacket.parse(self._incoming.unprotect(data) if self._incoming else data)
-            if packet.payload_type in (stream.audio_type, *CODECS.values()) or source in (self._source, stream.address):
+            if stream.codec_of(packet.payload_type) or source in (self._source, stream.address):
                 self._source = source
                 self.alive()
                 self._take(packet, stream)
@@ -104,10 +104,7 @@ class Media(asyncio.DatagramProtocol):
     def _take(self, packet: RtpPacket, stream: Stream) -> None:
         if packet.ssrc != self._ssrc:
             self._ssrc, self._reorderer = packet.ssrc, Reorderer()
-        # A peer may send any type that we offered, whichever it put first in its answer.
-        codec = {**{number: name for name, number in CODECS.items()}, stream.audio_type: stream.codec}.get(
-            packet.payload_type
-        )
+        codec = stream.codec_of(packet.payload_type)
         self._codec = codec or self._codec
         if not codec and packet.payload_type in (stream.keys_type, KEYS_TYPE) and packet.timestamp not in self._pressed:
             code, _, _ = _EVENT.unpack_from(packet.payload)

@@ -11,6 +11,7 @@ from aiosipua import parse_sdp
 from antiphon.errors import ClientError
 
 CODECS = {"PCMU": 0, "PCMA": 8}
+_CODEC_NAMES = {number: name for name, number in CODECS.items()}
 KEYS_TYPE = 101
 SUITE = "AES_CM_128_HMAC_SHA1_80"
 _CRYPTO = re.compile(rf"(\d+) {SUITE} inline:([A-Za-z0-9+/]{{40}})(?:\|2\^\d+)?")
@@ -33,6 +34,10 @@ class Stream:
     @property
     def on_hold(self) -> bool:
         return self.direction in ("sendonly", "inactive")
+
+    def codec_of(self, payload_type: int) -> str | None:
+        """A peer may send any type that we offered, whichever it put first in its answer."""
+        return self.codec if payload_type == self.audio_type else _CODEC_NAMES.get(payload_type)
 
 
 def read(text: str) -> Stream:

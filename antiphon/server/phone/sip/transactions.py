@@ -134,7 +134,7 @@ class Transactions:
 
     def _receive(self, message: SipRequest | SipResponse, peer: Peer, too_large: bool) -> None:
         if isinstance(message, SipResponse):
-            return self._answered(message, peer)
+            return self._answered(message)
         incoming = Incoming(message, peer, self.transport)
         try:
             key = _key(message)
@@ -163,7 +163,7 @@ class Transactions:
             incoming.on_final = lambda: loop.call_later(patience_s(), self._incoming.pop, key)
             self._handle(incoming)
 
-    def _answered(self, response: SipResponse, peer: Peer) -> None:
+    def _answered(self, response: SipResponse) -> None:
         sent = self._outgoing.get(_key(response))
         if not sent or not 100 <= response.status_code < 700:
             return
