@@ -54,20 +54,14 @@ class Access:
         # DNS rebinding reaches loopback under another site's name.
         known = is_loopback(hostname) or hostname in (*settings.allowed_hosts, str(settings.cluster.address))
         if not known and (settings.allowed_hosts or is_loopback(settings.host)):
-            raise ClientError(
-                "forbidden_host", f"This server does not answer to '{hostname[:100]}'. See allowed_hosts.", 403
-            )
+            problem = f"This server does not answer to '{hostname[:100]}'. See allowed_hosts."
+            raise ClientError("forbidden_host", problem, 403)
 
     def _check_origin(self, connection: HTTPConnection) -> None:
-        settings, origin = self._settings, connection.headers.get("origin")
-        if (
-            origin
-            and origin.partition("://")[2] != connection.headers.get("host")
-            and origin not in settings.allowed_origins
-        ):
-            raise ClientError(
-                "forbidden_origin", f"Pages from {origin[:100]} may not start calls. See allowed_origins.", 403
-            )
+        origin, host = connection.headers.get("origin"), connection.headers.get("host")
+        if origin and origin.partition("://")[2] != host and origin not in self._settings.allowed_origins:
+            problem = f"Pages from {origin[:100]} may not start calls. See allowed_origins."
+            raise ClientError("forbidden_origin", problem, 403)
 
 
 def _key(connection: HTTPConnection) -> str:

@@ -27,12 +27,9 @@ class RemoteLLM:
     async def stream(self, messages: Sequence[Message], max_tokens: int, used: Tokens) -> AsyncGenerator[str]:
         async def begin(server: Server) -> tuple[Server, Any, str]:
             """A server that accepts a request and then stalls is passed over too."""
-            options: dict[str, Any] = {
-                "max_tokens": max_tokens,
-                "stream": True,
-                "stream_options": {"include_usage": True},
-            }
-            chunks = await connections.enter_async_context(await self._create(server, messages, **options))
+            usage = {"include_usage": True}
+            response = await self._create(server, messages, max_tokens=max_tokens, stream=True, stream_options=usage)
+            chunks = await connections.enter_async_context(response)
             texts = await connections.enter_async_context(contextlib.aclosing(_texts(chunks, used)))
             return server, texts, await anext(texts, "")
 

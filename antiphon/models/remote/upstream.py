@@ -16,6 +16,7 @@ from antiphon.settings import Endpoint
 
 RECHECK_S, CHECK_S = 1, 2  # between checks, and for one
 OUR_MISTAKES = (400, 413, 422)  # which say nothing of a server's health
+_PROMPT = re.compile(r"input_value=|\b(?:input|content|messages|prompt)\\?['\"]")
 log = logging.getLogger(__name__)
 
 
@@ -39,20 +40,15 @@ class Server:
 class Upstream:
     def __init__(self, setting: str, endpoint: Endpoint, model: str, probe: Callable[[Server], Awaitable[Any]]) -> None:
         self.setting, self._timeout_s, self._probe = setting, endpoint.timeout_s, probe
-        self.servers = [
-            Server(
-                name,
-                AsyncOpenAI(
-                    base_url=str(one.base_url),
-                    api_key=one.api_key.get_secret_value() if one.api_key else "unused",  # never OPENAI_API_KEY
-                    timeout=endpoint.timeout_s,
-                    max_retries=0 if endpoint.fallback else 1,
-                ),
-                getattr(one, "model", None) or model,
-            )
-            for name, one in [(f"{setting}.base_url", endpoint), (f"{setting}.fallback", endpoint.fallback)]
-            if one
-        ]
+        self.servers: list[Server] = []
+        retries = 0 if endpoint.fallback else 1
+        for name, one in (("base_url", endpoint), ("fallback", endpoint.fallback)):
+            if one:
+                key = one.api_key.get_secret_value() if one.api_key else "unused"  # never OPENAI_API_KEY
+                client = AsyncOpenAI(
+                    base_url=str(one.base_url), api_key=key, timeout=self._timeout_s, max_retries=retries
+                )
+                self.servers.append(Server(f"{setting}.{name}", client, getattr(one, "model", None) or model))
         self._check: asyncio.Future[Any] | None = None
         self._checked_at = 0.0
 
@@ -124,8 +120,5 @@ def _reason(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "the model server did not answer in time"
     # A server may quote the prompt back, and the log holds no speech.
-    told = (
-        re.split(r"input_value=|\b(?:input|content|messages|prompt)\\?['\"]", str(error))[0][:300]
-        or type(error).__name__
-    )
+    told = _PROMPT.split(str(error))[0][:300] or type(error).__name__
     return f"the model server {'refused' if isinstance(error, APIStatusError) else 'failed'}: {told}"

@@ -31,18 +31,17 @@ class Limits:
         self.ends: dict[Limit, float] = {"time_limit": math.inf, "spend_limit": math.inf}  # on the event loop's clock
         self._session = session
         self._warned = False
-        self._last_moment: float | None = None
+        self._goodbye_ends: float | None = None
 
     def check(self, connected: bool) -> None:
         now, session = asyncio.get_running_loop().time(), self._session
         limit = min(self.ends, key=self.ends.__getitem__)
         left_s, goodbye = self.ends[limit] - now, f"This call has reached {REACHED[limit]}. Goodbye."
-        if now >= (self._last_moment or (math.inf if connected else self.ends[limit])):
-            session.close("expired", limit, goodbye)
-        elif self._last_moment or not connected:
-            return
+        if self._goodbye_ends or not connected:  # there is nothing more to say, or nobody to say it to
+            if now >= (self._goodbye_ends or self.ends[limit]):
+                session.close("expired", limit, goodbye)
         elif left_s <= GOODBYE_S:
-            self._last_moment = now + GOODBYE_S
+            self._goodbye_ends = now + GOODBYE_S
             session.emit(Ending(GOODBYE_S, limit))
             session.dismiss(goodbye, then=lambda: session.close("expired", limit, goodbye))
         elif left_s <= WARNING_S and not self._warned:

@@ -89,9 +89,8 @@ def _at(url: str, connection: HTTPConnection) -> str:
 def _headers(connection: HTTPConnection) -> dict[str, str]:
     """Host and Origin were checked here."""
     names = ("authorization", "x-goog-api-key", "content-type")
-    return {name: value for name, value in connection.headers.items() if name in names and value.isascii()} | {
-        RELAYED: "1"
-    }
+    kept = {name: value for name, value in connection.headers.items() if name in names and value.isascii()}
+    return kept | {RELAYED: "1"}
 
 
 def _unreachable() -> ClientError:

@@ -26,6 +26,9 @@ class Metrics:
         def gauge(name: str, meaning: str) -> Gauge:
             return Gauge(name, meaning, namespace="antiphon", registry=registry, multiprocess_mode="livesum")
 
+        def histogram(name: str, meaning: str, *labels: str) -> Histogram:
+            return Histogram(name, meaning, labels, "antiphon", registry=registry, buckets=WAITS_S)
+
         self._in_progress = gauge("calls_in_progress", "Calls that hold a slot")
         self._unwritten = gauge("calls_unwritten", "Ended calls that are not yet in the ledger")
         self._ended = counter("calls_ended", "Calls that have ended", "tenant", "agent", "reason")
@@ -33,12 +36,8 @@ class Metrics:
         self._tasks = counter("tasks", "Tasks that have ended", "state")
         self._failures = counter("failures", "Turns that a model or the server failed", "code")
         self._underruns = counter("underruns", "Gaps inside replies")
-        self._wait = Histogram(
-            "antiphon_wait_seconds", "From the last word to the first sound", registry=registry, buckets=WAITS_S
-        )
-        self._stage = Histogram(
-            "antiphon_wait_stage_seconds", "Its parts", ["stage"], registry=registry, buckets=WAITS_S
-        )
+        self._wait = histogram("wait_seconds", "From the last word to the first sound")
+        self._stage = histogram("wait_stage_seconds", "Its parts", "stage")
         refused = counter("calls_refused", "Calls that were not admitted", "code")
         exchange.on_refusal = lambda error: refused.labels(error.code).inc()
         exchange.observers.append(self._observe)
