@@ -86,6 +86,18 @@ async def test_a_barge_in_cancels_the_response_and_a_late_truncation_edits_the_h
         assert "shorter" in beyond["message"]
 
 
+async def test_an_item_that_takes_a_deleted_replys_id_is_not_taken_for_audio(tmp_path):
+    async with serving(tmp_path) as server, started(server) as client:
+        await say(client, "Hello there.")
+        reply_id = (await client.until("response.done"))["response"]["output"][0]["id"]
+        await client.send("conversation.item.delete", item_id=reply_id)
+        call = {"type": "function_call", "id": reply_id, "name": "look_up", "arguments": "{}"}
+        await client.send("conversation.item.create", item=call)
+
+        error = await client.error("conversation.item.truncate", item_id=reply_id, content_index=0, audio_end_ms=0)
+        assert error["code"] == "unsupported_content_type"
+
+
 async def test_with_manual_turns_only_a_commit_and_then_a_request_get_a_reply(tmp_path):
     async with serving(tmp_path) as server, started(server, **MANUAL, **TEXT) as client:
         assert (await client.error("input_audio_buffer.commit"))["code"] == "input_audio_buffer_commit_empty"

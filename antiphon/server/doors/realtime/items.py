@@ -60,6 +60,7 @@ class Items:
         self._item(item_id)
         del self._items[item_id]
         self._order.remove(item_id)
+        self.audio_ms.pop(item_id, None)
         if message := self._session.memory.find(item_id):
             self._session.memory.remove(message)
         self._send(event("conversation.item.deleted", item_id=item_id))
