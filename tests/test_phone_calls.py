@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import socket
 import struct
 import sys
 from xml.etree import ElementTree
@@ -300,6 +301,17 @@ async def test_a_call_goes_out_over_tcp_to_sipp(tmp_path):
         await eventually(server.idle)
     await callee.communicate()
     assert callee.returncode == 0
+
+
+async def test_the_log_says_why_a_silent_trunk_cannot_be_reached(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("antiphon.server.phone.sip.transport.WAIT_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # it never joins in the TLS handshake
+        trunk = {"host": "127.0.0.1", "port": silent.getsockname()[1], "transport": "tls"}
+        trunk |= {"username": "desk", "password": "sesame", "registers": True}
+        async with phone_server(tmp_path, sip={"trunks": [trunk]}):
+            await eventually(lambda: "Cannot connect" in caplog.text)
+
+    assert "Cannot connect to the trunk 127.0.0.1: it does not answer" in caplog.text
 
 
 async def test_a_tool_presses_keys(tmp_path):

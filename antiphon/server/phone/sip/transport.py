@@ -126,7 +126,7 @@ class Transport(asyncio.DatagramProtocol):
             async with asyncio.timeout(WAIT_S):
                 reader, writer = await asyncio.open_connection(peer.host, trunk.port, limit=MOST_BYTES, **secure)
         except OSError as error:
-            log.warning("Cannot connect to the trunk %s: %s", trunk.host, error or "it does not answer")
+            log.warning("Cannot connect to the trunk %s: %s", trunk.host, str(error) or "it does not answer")
             del self._connecting[peer]
         else:
             with contextlib.closing(writer):
