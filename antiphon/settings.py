@@ -113,7 +113,7 @@ class TalkerSettings(LlmEndpoint):
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     history_tokens: int = Field(default=600, ge=200)
     reply_tokens: int = Field(default=300, ge=16)
-    cache_tokens: int = Field(default=6144, ge=1024)
+    cache_tokens: int = Field(default=5120, ge=1024)
 
 
 class ReasonerSettings(LlmEndpoint):

@@ -1,24 +1,36 @@
 """Headless Chromium with a recording as its microphone, noting what goes in and what comes back."""
 
+import asyncio
 import contextlib
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import numpy as np
 import soundfile
 from playwright.async_api import Page, async_playwright
 
-from antiphon.conversation.audio import RATE, Samples
+from antiphon.conversation.audio import RATE, Samples, silence
+from antiphon.testing.caller import AUDIBLE
+from antiphon.testing.clips import Clip
 
-# Taps the page's loudspeaker.
+LEAD_S = 4  # for the call to connect and the browser to settle
+# Taps the page's loudspeaker and its microphone, on one clock.
 _TAP = """
 window.heard = [];
+window.said = [];
+const { addTrack } = RTCPeerConnection.prototype;
+RTCPeerConnection.prototype.addTrack = function (track) {
+  window.microphone = new MediaStream([track]);
+  return addTrack.call(this, track);
+};
 addEventListener("play", ({ target }) => {
   const context = new AudioContext({ sampleRate: 16000 });
-  const tap = context.createScriptProcessor(1024, 1, 1);
-  tap.onaudioprocess = ({ inputBuffer }) => heard.push(...inputBuffer.getChannelData(0));
-  context.createMediaStreamSource(target.srcObject).connect(tap).connect(context.destination);
+  const [both, tap] = [context.createChannelMerger(2), context.createScriptProcessor(4096, 2, 1)];
+  tap.onaudioprocess = ({ inputBuffer }) => [heard, said].map((all, at) => all.push(...inputBuffer.getChannelData(at)));
+  [target.srcObject, microphone].map((stream, at) => context.createMediaStreamSource(stream).connect(both, 0, at));
+  both.connect(tap).connect(context.destination);
 }, true);
 """
 
@@ -38,3 +50,16 @@ async def browser_page(url: str, microphone: Samples, allowed: bool = True) -> A
             await page.add_init_script(_TAP)
             await page.goto(url)
             yield page
+
+
+async def wait_in_browser(url: str, clip: Clip) -> float:
+    """In milliseconds, from the page's microphone to its loudspeaker."""
+    async with browser_page(url, np.concatenate([silence(LEAD_S * RATE), clip.samples, silence(RATE)])) as page:
+        await page.click("#talk")
+        await page.wait_for_selector("#captions .agent", timeout=60_000)
+        await asyncio.sleep(1)
+        heard, said = (np.array(await page.evaluate(name), "f4") for name in ("heard", "said"))
+    ours, its = (np.abs(sound[: len(sound) // 80 * 80]).reshape(-1, 80).mean(1) for sound in (clip.samples, said))
+    began = np.correlate(np.pad(its, (0, len(ours))), ours - ours.mean()).argmax() * 80  # by their loudness
+    ended = began + round(clip.end_s * RATE)
+    return float(next(iter(np.flatnonzero(np.abs(heard[ended:]) > AUDIBLE)), np.inf) / RATE * 1000)

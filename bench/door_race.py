@@ -8,29 +8,42 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from antiphon.testing.clips import Clip
 from bench import servers
+from bench.browser import wait_in_browser
 from bench.doors import DOORS
-from bench.race import play
+from bench.race import take_turn
 from bench.recordings import read_clips
+from bench.telephone import over_sip
+
+EVERY_DOOR = ",".join([*DOORS, "sip", "chromium"])
+
+
+async def wait_ms(door: str, url: str, sip_port: int, clip: Clip) -> float:
+    if door == "chromium":
+        return await wait_in_browser(url, clip)
+    async with over_sip(sip_port) if door == "sip" else DOORS[door](url) as caller:
+        return (await take_turn(caller, clip, hear_out=False)).wait_ms or np.inf
 
 
 def main(
-    folder: Path,
-    doors: Annotated[str, typer.Option(help="Comma-separated. Each is compared with the first.")] = ",".join(DOORS),
-    limit: int | None = None,
+    folders: list[Path],
+    doors: Annotated[str, typer.Option(help="Each is compared with the first.")] = EVERY_DOOR,
+    limit: Annotated[int | None, typer.Option(help="Clips from each folder.")] = None,
 ) -> None:
-    waits: dict[str, list[float]] = {door: [] for door in doors.split(",")}
+    sip_port = servers.free_port()
     with contextlib.ExitStack() as stack:
-        # A server each, so that no door finds another's turn cached.
-        urls = {door: stack.enter_context(servers.antiphon()).url for door in waits}
-        for clip in read_clips(folder)[:limit]:
-            for door, url in urls.items():
-                [result] = asyncio.run(play(url, DOORS[door], [clip], one_call=False))
-                waits[door].append(result.wait_ms or np.inf)
-    first = next(iter(waits.values()))
-    for door, found in waits.items():
-        more = np.percentile(np.subtract(found, first), [25, 50, 75]).round()
-        print(f"{door}: p50 {np.median(found):.0f} ms of {len(found)}; more on the same clip, by quartile: {more}")
+        urls = {}
+        for door in doors.split(","):  # a server each, so that no door finds another's turn cached
+            urls[door] = stack.enter_context(servers.antiphon(*["--sip-port", str(sip_port)] * (door == "sip"))).url
+        for folder in folders:
+            clips = read_clips(folder)[:limit]
+            waits = np.array([[asyncio.run(wait_ms(*to, sip_port, clip)) for to in urls.items()] for clip in clips])
+            for door, found in zip(urls, waits.T, strict=True):
+                more = np.percentile(found - waits[:, 0], [25, 50, 75]).round()
+                print(
+                    f"{folder.name}, {door}: p50 {np.median(found):.0f} ms; more on the same clip, by quartile: {more}"
+                )
 
 
 if __name__ == "__main__":

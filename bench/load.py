@@ -38,17 +38,23 @@ async def at_once(url: str, key: str, clips: Sequence[Clip], calls: int, turns: 
 
 def main(
     folder: Path,
-    against: Annotated[str, typer.Option(help="A running server's URL, or antiphon to start one.")] = "antiphon",
+    against: Annotated[str, typer.Option(help="A running server's URL, or antiphon or pipecat.")] = "antiphon",
     calls: Annotated[str, typer.Option(help="Comma-separated.")] = "1,4,16,32,64",
     turns: Annotated[int, typer.Option(help="In each call.")] = 8,
     key: Annotated[str, typer.Option(envvar="ANTIPHON_KEY")] = "none",
     out: Path = Path("bench/out/load.png"),
 ) -> None:
     clips, curve = read_clips(folder), {}
-    with entrant(against) as (url, _):
+    with entrant(against) as (url, processes):
         for count in map(int, calls.split(",")):
             curve[count] = summary(asyncio.run(at_once(url, key, clips, count, turns)))
-            print(count, "calls", json.dumps(curve[count]), flush=True)
+            print(
+                count,
+                "calls",
+                json.dumps(curve[count]),
+                f"{sum(one.resident_gb for one in processes):.2f} GB",
+                flush=True,
+            )
     axes = (figure := Figure(figsize=(6, 3.6), layout="constrained")).subplots()
     for share in ("p50", "p95"):
         axes.plot(list(curve), [point[share] for point in curve.values()], "o-", label=share)

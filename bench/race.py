@@ -21,7 +21,7 @@ from bench.doors import DOORS
 from bench.recordings import read_clips
 
 ENTRANTS = "antiphon, webrtc, live, realtime, gemini, low or high (eagerness), pipecat, or a running server's URL"
-LONG_PAUSE_S = 1
+LONG_PAUSE_S, ANSWER_S = 1, 30
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ async def take_turn(caller: Caller, clip: Clip, hear_out: bool) -> Result:
     cut_in = any(said.start < start < said.end for start, _ in caller.sounds)
     if cut_in:  # its sound is not the answer
         await caller.quiet(0.15)
-    answered = await caller.sound_after(said.end + 0.15 * cut_in)
+    answered = await caller.sound_after(said.end + 0.15 * cut_in, ANSWER_S)
+    if hear_out and caller.got("reply", said.end):  # a slow talker's gaps are not the end. Pipecat sends no events
+        await caller.until(lambda: caller.got("face", said.end), 2 * ANSWER_S)
     await (caller.quiet() if hear_out else asyncio.sleep(0.1))
     return Result(
         clip.name,

@@ -27,6 +27,11 @@ class Running:
     def resident_gb(self) -> float:
         return float(self.process.memory_info().rss / 1e9)
 
+    @property
+    def loop_cpu_s(self) -> float:
+        """Of the event loop's thread, which does all of a call's work but the large models'."""
+        return next(one.user_time + one.system_time for one in self.process.threads() if one.id == self.process.pid)
+
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:

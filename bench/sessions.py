@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import psutil
 import typer
 
 from antiphon.testing.caller import now
@@ -28,17 +27,12 @@ def two_voices() -> Clip:
     return clip_of(np.concatenate([first.samples, gap, second.samples]))
 
 
-def loop_cpu_s(process: psutil.Process) -> float:
-    """The event loop's thread, which does all of a call's work but the large models'."""
-    return next(thread.user_time + thread.system_time for thread in process.threads() if thread.id == process.pid)
-
-
 async def long_session(server: servers.Running, door: str, turns: int) -> None:
     clips = [spoken(PLANT, VOICES[3]), *[two_voices()] * (turns - 2), spoken(RECALL, VOICES[3])]
     async with DOORS[door](server.url) as caller:
-        began, cpu_s = now(), loop_cpu_s(server.process)
+        began, cpu_s = now(), server.loop_cpu_s
         results = [await take_turn(caller, clip, hear_out=True) for clip in clips]
-        share = (loop_cpu_s(server.process) - cpu_s) / (now() - began)
+        share = (server.loop_cpu_s - cpu_s) / (now() - began)
     waits = [result.wait_ms or np.inf for result in results]
     print(
         f"{door}: {turns} turns, p50 {np.median(waits):.0f} ms, p95 {np.percentile(waits, 95):.0f}, "

@@ -33,7 +33,7 @@ def sound_of(text, tone_period=16):
 
 class FakeVAD:
     def detector(self):
-        return lambda frame: asyncio.sleep(0, float(np.abs(frame).mean() > 0.04))
+        return lambda frame: asyncio.sleep(0, float(np.abs(frame).sum() > 0.04 * len(frame)))
 
 
 class FakeASR:

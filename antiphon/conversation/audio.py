@@ -22,12 +22,18 @@ def silence(count: int) -> Samples:
     return np.zeros(count, np.float32)
 
 
+def loudness(samples: Samples) -> float:
+    """Their standard deviation, in a fifth of the time that `std` takes on a frame."""
+    count = len(samples)
+    return math.sqrt(max(0, float(samples @ samples) / count - (float(samples.sum()) / count) ** 2))
+
+
 def from_pcm16(data: bytes) -> Samples:
-    return np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)
+    return np.multiply(np.frombuffer(data, "<i2"), 1 / 32768, dtype=np.float32)
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.clip(samples * 32768, -32768, 32767).astype("<i2").tobytes()
+    return (samples * 32768).clip(-32768, 32767).astype("<i2").tobytes()
 
 
 class Resampler:

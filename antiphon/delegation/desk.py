@@ -20,7 +20,7 @@ from antiphon.delegation.router import Router
 from antiphon.delegation.tool import Tool
 from antiphon.models.processor import due_in
 
-SLOW_PLAN_S, FIRST_STEP_S = 3, 20  # with no task to tell of yet: when to say so, and when to give up
+SLOW_PLAN_S, FIRST_STEP_S = (3, 20), 40  # with no task to tell of yet: when to say so, and when to give up
 MOST_QUESTIONS = 2  # after which one more answer that adds nothing ends the request
 RECENT_TURNS = 2  # for which "make it Friday" or "never mind" still means the last finished request
 log = logging.getLogger(__name__)
@@ -259,13 +259,13 @@ class Desk:
 
     async def _next_step(self, job: Job, first: bool) -> Step:
         holding = f"I'm working out the details for {updates.activity(job.wanted[0])}."
-        slow = asyncio.get_running_loop().call_later(SLOW_PLAN_S, self._announce, holding) if first else None
+        timers = [asyncio.get_running_loop().call_later(at, self._announce, holding) for at in SLOW_PLAN_S if first]
         try:
             async with asyncio.timeout(FIRST_STEP_S if first else self.reasoner.limits.seconds):
                 return await self.reasoner.step(job, self.tools)
         finally:
-            if slow:
-                slow.cancel()
+            for timer in timers:
+                timer.cancel()
 
     def _cleared(self, job: Job, step: Step, agreed: bool) -> bool:
         """Whether the step's calls may start. If not, the caller hears why."""

@@ -6,18 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from antiphon.conversation.audio import RATE, silence
-from antiphon.conversation.history import Message
 from antiphon.errors import SetupError
 from antiphon.models import checkpoint, minilm, piper
 from antiphon.models.embedded import graph as llama_graph
 from antiphon.models.embedded.engine import EmbeddedLLM
 from antiphon.models.hub import Recipe, prepare
 from antiphon.models.processor import Processor
-from antiphon.models.protocols import ASR, LLM, TTS, Models
-from antiphon.models.remote.asr import RemoteASR
-from antiphon.models.remote.llm import RemoteLLM
-from antiphon.models.remote.tts import RemoteVoice, speech_upstream
-from antiphon.models.remote.upstream import Unavailable
+from antiphon.models.protocols import ASR, LLM, TTS, Models, Service, Unavailable
 from antiphon.models.silero import Silero
 from antiphon.models.whisper import ct2_weights
 from antiphon.models.whisper import graph as whisper_graph
@@ -81,7 +76,6 @@ async def load_models(settings: Settings) -> Models:
     with contextlib.suppress(Unavailable):
         await models.asr.transcribe(silence(RATE), settings.asr.languages)
     await models.embedder.embed(["Hello"])
-    await models.talker.warm([Message("user", "Hello")])
     return models
 
 
@@ -100,11 +94,27 @@ def load_whisper(settings: Settings, processor: Processor) -> Whisper:
 
 def _load(settings: Settings, processor: Processor) -> Models:
     folders = {role: recipe.target(settings.models_dir) for role, recipe in recipes(settings).items()}
+    vital: list[Service] = []
+    helpful: list[Service] = []
 
+    # The adapters for servers are imported only if they are used, since their SDK takes a second to.
     def llm(role: str, endpoint: LlmEndpoint, model: str) -> LLM:
-        if endpoint.base_url:
-            return RemoteLLM(endpoint, model, role)
-        return EmbeddedLLM(folders[role], processor, settings.talker.cache_tokens)
+        if not endpoint.base_url:
+            return EmbeddedLLM(folders[role], processor, settings.talker.cache_tokens)
+        from antiphon.models.remote.llm import RemoteLLM
+
+        remote = RemoteLLM(endpoint, model, role)
+        (vital if role == "talker" else helpful).append(remote.upstream)
+        return remote
+
+    def recogniser() -> ASR:
+        if not settings.asr.base_url:
+            return load_whisper(settings, processor if settings.asr.device == "cpu" else Processor())
+        from antiphon.models.remote.asr import RemoteASR
+
+        remote = RemoteASR(settings.asr)
+        vital.insert(0, remote.upstream)
+        return remote
 
     with ThreadPoolExecutor(1) as pool:  # much of loading uses only one core
         loading = pool.submit(llm, "talker", settings.talker, settings.talker.model)
@@ -117,16 +127,11 @@ def _load(settings: Settings, processor: Processor) -> Models:
                 f"asr.languages allows {', '.join(mute)}, but no voice in tts.voices speaks it. "
                 "Add a Piper voice for each language, such as de_DE-thorsten-medium for de."
             )
-        asr: ASR = (
-            RemoteASR(settings.asr)
-            if settings.asr.base_url
-            else load_whisper(settings, processor if settings.asr.device == "cpu" else Processor())
-        )
-        talker = loading.result()
+        asr, talker = recogniser(), loading.result()
     reasoner = llm("reasoner", settings.reasoner, settings.reasoner.model) if settings.reasoner.model else talker
-    vital = [model.upstream for model in (asr, talker) if isinstance(model, RemoteASR | RemoteLLM)]
-    helpful = [reasoner.upstream] if isinstance(reasoner, RemoteLLM) and reasoner is not talker else []
     if server := settings.tts.server:
+        from antiphon.models.remote.tts import RemoteVoice, speech_upstream
+
         helpful.append(speech := speech_upstream(server))
         voices |= {name: RemoteVoice(speech, theirs, voices[name]) for name, theirs in server.voices.items()}
     embedder = minilm.MiniLM(folders["embedder"], processor)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ TRAILER = "today"
 PAUSES_S = {".": 0.16, "?": 0.16, "!": 0.16}
 GAIN = 1.5
 FADE_S = 0.004
+RECENT_PHRASES = 64
 
 
 def convert(source: Path, target: Path, advance: Callable[[float], None], name: str) -> None:
@@ -41,9 +43,10 @@ class Piper:
         self.language: str = described.get("language", {}).get("family") or config.espeak_voice.partition("-")[0]
         self._voice = PiperVoice(onnx_session(folder / "voice.onnx", threads), config)
         self._processor = processor
+        self._recent = lru_cache(RECENT_PHRASES)(self.synthesise)  # greetings, updates and the usual openings
 
     async def speak(self, words: Sequence[str], unfinished: bool = False, speed: float = 1.0) -> Speech:
-        return await self._processor.run(lambda: self.synthesise(words, unfinished, speed))
+        return await self._processor.run(lambda: self._recent(tuple(words), unfinished, speed))
 
     def synthesise(self, words: Sequence[str], unfinished: bool = False, speed: float = 1.0) -> Speech:
         config, text = self._voice.config, " ".join(words).strip()

@@ -48,6 +48,10 @@ class Tokens:
         return taken
 
 
+class Unavailable(RuntimeError):
+    """No server of a model's is answering."""
+
+
 class VAD(Protocol):
     def detector(self) -> Detector:
         """A new listener, which gives the probability of speech in each frame of one call."""

@@ -14,11 +14,11 @@ from openai import OpenAIError
 from antiphon.conversation.history import Message
 from antiphon.errors import SetupError
 from antiphon.models.loading import check_models, recipes
-from antiphon.models.protocols import Tokens, ToolSpec
+from antiphon.models.protocols import Tokens, ToolSpec, Unavailable
 from antiphon.models.remote.asr import RemoteASR
 from antiphon.models.remote.llm import RemoteLLM
 from antiphon.models.remote.tts import speech_upstream
-from antiphon.models.remote.upstream import Refused, Server, Unavailable, Upstream
+from antiphon.models.remote.upstream import Refused, Server, Upstream
 from antiphon.models.whisper.ct2_engine import cuda_devices, require_cuda
 from antiphon.server.doors.ice import media_addresses
 from antiphon.server.ports import listen, listen_udp, media_socket

@@ -28,6 +28,7 @@ class Said:
 
 class Caller:
     send: Callable[[Json], Awaitable[None]]  # over a WebSocket
+    cut: Callable[[], Awaitable[None]]  # the line, with no goodbye
     peer: Any  # these two over WebRTC
     channel: Any
 

@@ -88,7 +88,10 @@ async def over_socket(wire: Wire, url: str, given: Caller | None = None, key: st
                         caller.on_audio(read)
             caller.disconnected = True
 
-        caller.send = send
+        async def cut() -> None:
+            socket.transport.abort()
+
+        caller.send, caller.cut = send, cut
         for message in wire.opening:
             await send(message)
         async with running(listen()):
@@ -122,7 +125,7 @@ async def over_webrtc(url: str, session: Json | None = None, key: str = "none") 
     relays = (await client.get("/v1/ice_servers")).raise_for_status().json()["ice_servers"]
     caller, peer = Caller(), RTCPeerConnection(RTCConfiguration([RTCIceServer(**relay) for relay in relays]))
     try:
-        peer.addTrack(_Microphone(caller))
+        sender = peer.addTrack(_Microphone(caller))
         channel = peer.createDataChannel("oai-events")
         caller.peer, caller.channel = peer, channel
         channel.on("message", lambda message: caller.on_event(json.loads(message)))
@@ -132,6 +135,8 @@ async def over_webrtc(url: str, session: Json | None = None, key: str = "none") 
         offer = {"session": session or {"model": "antiphon"}, "transport": transport}
         answer = (await client.post("/v1/live/sessions", json=offer)).raise_for_status().json()
         await peer.setRemoteDescription(RTCSessionDescription(answer["transport"]["sdp"], "answer"))
+
+        caller.cut = sender.transport.transport.stop  # beneath DTLS, which would say goodbye
 
         async def listen() -> None:
             resampler, track = av.AudioResampler("flt", "stereo", RATE), peer.getReceivers()[0].track

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from antiphon.conversation.history import Message
-from antiphon.models.protocols import Tokens, ToolCall, ToolSpec
-from antiphon.models.remote.upstream import Refused, Server, Unavailable, Upstream
+from antiphon.models.protocols import Tokens, ToolCall, ToolSpec, Unavailable
+from antiphon.models.remote.upstream import Refused, Server, Upstream
 from antiphon.settings import LlmEndpoint
 
 MOST_CALL_TOKENS = 4096  # with room to think first. A small model can otherwise go on until its context is full

@@ -10,8 +10,8 @@ import numpy as np
 from openai import OpenAIError
 
 from antiphon.conversation.audio import Speech, from_pcm16
-from antiphon.models.protocols import TTS
-from antiphon.models.remote.upstream import Refused, Server, Unavailable, Upstream
+from antiphon.models.protocols import TTS, Unavailable
+from antiphon.models.remote.upstream import Refused, Server, Upstream
 from antiphon.settings import SpeechServer
 
 AUDIBLE, MARGIN_S = 0.004, 0.02

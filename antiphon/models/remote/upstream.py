@@ -12,6 +12,7 @@ from typing import Any
 import httpx2
 from openai import APIStatusError, AsyncOpenAI, OpenAIError
 
+from antiphon.models.protocols import Unavailable
 from antiphon.settings import Endpoint
 
 RECHECK_S, CHECK_S = 1, 2  # between checks, and for one
@@ -22,10 +23,6 @@ log = logging.getLogger(__name__)
 
 class Refused(RuntimeError):
     """The server works, but not with this request."""
-
-
-class Unavailable(RuntimeError):
-    pass
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon.conversation.audio import FRAME, FRAME_S, RATE, Resampler, Samples, silence
+from antiphon.conversation.audio import FRAME, FRAME_S, RATE, Resampler, Samples, loudness, silence
 from antiphon.errors import ClientError
 from antiphon.models.protocols import Detector
 from antiphon.server.call.echo import EchoCanceller
@@ -60,14 +60,15 @@ class Ears:
                 "audio_too_fast", f"Audio is arriving more than {self.most_ahead_s:g} s ahead of real time.", 429
             )
         self._ahead_s, self._last_arrival = ahead_s, now
-        self._next_due = now + min(seconds, 0.3) + LATE_S
+        was_due, self._next_due = self._next_due, now + min(seconds, 0.3) + LATE_S
         private = self.private()
         self.tap(silence(len(samples)) if private else samples, rate)
         samples = self._resampler(samples, rate)
         samples = silence(len(samples)) if self.muted else self.echo.clean(samples)
         self.record(silence(len(samples)) if private else samples)
         self._waiting = np.concatenate([self._waiting, samples])
-        self._arrived.set()
+        if len(self._waiting) >= FRAME or self._next_due < was_due:
+            self._arrived.set()
 
     async def drain(self) -> AsyncIterator[Frame]:
         """Everything that has arrived, without waiting for its beat."""
@@ -85,7 +86,8 @@ class Ears:
         while True:
             if len(self._waiting) >= FRAME:
                 yield await self._take()
-                await asyncio.sleep(FRAME_S if len(self._waiting) > BACKLOG and deciding() else 0)
+                if len(self._waiting) > BACKLOG and deciding():
+                    await asyncio.sleep(FRAME_S)
             elif self._loop.time() >= self._next_due - 1e-3:
                 self._next_due = max(self._next_due, self._loop.time() - 0.5) + FRAME_S
                 yield await self._take()
@@ -100,8 +102,8 @@ class Ears:
         samples, self._waiting = self._waiting[:FRAME], self._waiting[FRAME:]
         self.position += len(samples)
         frame = silence(FRAME)
-        frame[: len(samples)] = samples - samples.mean() if len(samples) else samples
-        level = float(frame.std())
+        frame[: len(samples)] = samples - samples.sum() / max(len(samples), 1)
+        level = loudness(frame)
         async with self._taking:  # frames leave in the order in which they were taken
             speech = await self._speech_in(frame, level)
         self._peak = max(level, self._peak * PEAK_DECAY)

@@ -8,7 +8,7 @@ It also lets echo through whenever a late packet shifts the delay, so what is pl
 import numpy as np
 from pywebrtc_audio import AudioProcessor
 
-from antiphon.conversation.audio import RATE, Resampler, Samples, silence
+from antiphon.conversation.audio import RATE, Resampler, Samples, loudness, silence
 
 BLOCK = RATE // 100  # what the canceller takes at a time
 WINDOW, REACH = 1280, 8960  # the last 80 ms heard are looked for in the last 640 ms played
@@ -34,25 +34,33 @@ class EchoCanceller:
         self._to_play = np.concatenate([self._to_play[-RATE // 4 :], self._resampler(samples, rate)])
 
     def clean(self, samples: Samples) -> Samples:
+        if not (self._denoiser or len(self._to_play) or len(self._unprocessed) or self._may_echo):
+            self._heard = np.concatenate([self._heard, samples])[-WINDOW:]
+            return samples
         samples = np.concatenate([self._unprocessed, samples])
         whole = len(samples) // BLOCK * BLOCK
         self._unprocessed = samples[whole:]
         return np.concatenate([silence(0), *map(self._clean, samples[:whole].reshape(-1, BLOCK))])
 
+    @property
+    def _may_echo(self) -> bool:
+        return self._since_played < len(self._played)
+
     def _clean(self, near: Samples) -> Samples:
         far = silence(BLOCK)
         far[: len(self._to_play)], self._to_play = self._to_play[:BLOCK], self._to_play[BLOCK:]
         self._heard = np.concatenate([self._heard[BLOCK:], near])
-        self._played = np.concatenate([self._played[BLOCK:], far])
-        self._since_played = 0 if far.any() else self._since_played + BLOCK
-        if self._since_played < len(self._played):
+        self._played[:-BLOCK], self._played[-BLOCK:] = self._played[BLOCK:], far
+        sounding = bool(np.count_nonzero(far))
+        self._since_played = 0 if sounding else self._since_played + BLOCK
+        if self._may_echo:
             cancelled = self._canceller.process(near, far)
             self._blocks += 1
-            self._belief = max(0, self._belief - bool(far.any()))
+            self._belief = max(0, self._belief - sounding)
             if self._blocks % CHECK_EVERY == 0 and self._belief < BELIEF_BLOCKS // 2 and self._matches():
                 self._belief = BELIEF_BLOCKS
             if self._belief:
-                leaks = cancelled.std() > AUDIBLE and self._best_lag(MOSTLY_ECHO) is not None
+                leaks = loudness(cancelled) > AUDIBLE and self._best_lag(MOSTLY_ECHO) is not None
                 near = silence(BLOCK) if leaks else cancelled
         return self._denoiser.process(near) if self._denoiser else near
 
@@ -62,7 +70,7 @@ class EchoCanceller:
         return before is not None and self._lag is not None and abs(self._lag - before) <= DRIFT
 
     def _best_lag(self, least: float) -> int | None:
-        if self._heard.std() < AUDIBLE:
+        if loudness(self._heard) < AUDIBLE:
             return None
         # Differencing flattens the spectrum, so that two voices of one pitch do not pass for each other.
         heard, played = np.diff(self._heard), np.diff(self._played)
