@@ -12,17 +12,11 @@ import typer
 
 from antiphon import Agent
 from antiphon.conversation.audio import RATE
-from antiphon.models.protocols import Transcription
 from antiphon.server.call.session import Session
 from antiphon.server.serving import Server
 from antiphon.settings import Settings
 from antiphon.testing.caller import PACKET
-from tests.fakes import fake_models
-
-
-class AnyWords:
-    async def transcribe(self, samples, languages, guess="") -> Transcription:
-        return await asyncio.sleep(0.05, Transcription("When are you open on a Sunday?"))
+from tests.fakes import AnyWords, fake_models
 
 
 def main(folder: Path, port: int = 8000) -> None:

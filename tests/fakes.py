@@ -53,6 +53,13 @@ class FakeASR:
         return Transcription(" ".join(word for word in words if word != "*"), language, certainty)
 
 
+class AnyWords:
+    """For sound that a codec has changed."""
+
+    async def transcribe(self, samples, languages, guess=""):
+        return await asyncio.sleep(0.05, Transcription("When are you open on a Sunday?"))
+
+
 class FakeLLM:
     """Gives the reply whose key is in the last message, and the calls whose key is in the request."""
 

@@ -62,7 +62,7 @@ class ScriptedCall(Caller):
     async def hang_up(self):
         if self.session:
             self.session.close("remote_hangup")
-            await self.session.desk.close(30)
+            await self.session.desk.jobs.close(30)
 
     def all(self, kind):
         return [event for _, event in self.log if isinstance(event, kind)]

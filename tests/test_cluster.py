@@ -172,7 +172,7 @@ async def test_a_resume_at_the_wrong_node_keeps_its_task_and_is_billed_to_the_cl
 
 async def test_a_webrtc_resume_at_the_wrong_node_is_answered_by_the_right_one(tmp_path):
     async with two_nodes(tmp_path) as (one, two), test_live.started(one) as call, as_holder(two, "any") as http:
-        await call.sends("antiphon.resumable")
+        await call.send("antiphon.resumable")
         handle = (await call.until("antiphon.resumable"))["handle"]
         await one.exchange.keeper.saved(next(iter(one.exchange.keeper.accounts.values())))
         body = {"session": {"model": "any"}, "resume": handle, "transport": {"type": "webrtc", "sdp": await offer()}}

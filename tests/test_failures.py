@@ -1,8 +1,10 @@
 """Every stage hangs, then crashes: it is logged, the caller hears something, and the next turn is answered."""
 
 import asyncio
+import gc
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +12,16 @@ import pytest
 from antiphon.conversation import events
 from antiphon.conversation.audio import FRAME, silence
 from antiphon.models.silero import Silero
-from antiphon.server.call.reply import APOLOGY, record_apology
+from antiphon.server.call.reply import APOLOGY, Reply, record_apology
+from antiphon.server.call.session import Session
+from antiphon.server.call.turn import Turn
+from antiphon.server.call.utterance import Utterance
+from antiphon.testing.clips import clip_of
+from antiphon.testing.lines import over_pcm, over_webrtc
+from bench.doors import over_live
 from bench.servers import ROOT, free_port
+from tests.fakes import AnyWords, fake_models, sound_of
+from tests.serving import eventually, serving
 
 LONGEST_SILENCE_MS = 21_000
 ASKED = "Can you find a table?"
@@ -90,7 +100,7 @@ async def test_a_stage_that_fails_is_logged_spoken_of_and_recovered_from(call, c
         }[stage]
         setattr(model, method, fault.before(getattr(model, method)))
 
-    ended = await call.says(said, then_s=70)
+    ended = await call.says(said, then_s=66 if (stage, how) == ("tool", "hang") else 46 if how == "hang" else 8)
 
     assert fault.struck and heard in call.replies[-1] and "injected" not in call.spoken
     assert ("TimeoutError" if how == "hang" else "injected") in caplog.text
@@ -151,3 +161,41 @@ def test_native_code_that_never_returns_restarts_the_server_on_its_own_port(tmp_
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
 
     assert f"{where} has been stuck" in result.stderr and "serving again" in result.stdout
+
+
+def alive(*kinds):
+    gc.collect()
+    return sum(type(one) in kinds for one in gc.get_objects())
+
+
+@pytest.mark.looptime
+async def test_f21_a_long_call_keeps_no_turns_sound(call):
+    async def after(turns):
+        for _ in range(turns):
+            await call.says("What is it?", then_s=2.5)
+        return alive(Reply, Utterance, Turn), len(asyncio.all_tasks())
+
+    early = await after(3)
+    assert await after(20) == early and len(call.replies) == 23
+
+
+async def test_f21_ended_calls_leave_nothing_behind_however_they_end(tmp_path):
+    """The process's resident memory is measured by bench.soak."""
+
+    async def one(door, abrupt):
+        async with door(server.url) as caller:
+            await caller.say(clip_of(sound_of("What is it?")))
+            assert await caller.until(lambda: caller.got("reply"))
+            if abrupt:
+                await caller.cut()
+
+    async def after_some_calls():
+        await asyncio.gather(*(one(door, abrupt) for door in (over_pcm, over_live, over_webrtc) for abrupt in (0, 1)))
+        await eventually(lambda: not server.exchange.keeper.accounts and not server.exchange._background)
+        await asyncio.sleep(2.5)  # for timers to run out
+        return alive(Session), len(asyncio.all_tasks())
+
+    before = alive(Session)
+    async with serving(tmp_path, models=replace(fake_models(), asr=AnyWords()), peer_timeout_s=2) as server:
+        first = await after_some_calls()
+        assert await after_some_calls() == first and first[0] <= before + 1  # the last may be in a loop's variable

@@ -48,12 +48,12 @@ async def test_a_secret_reaches_its_tool_and_nothing_else(call, given, by_keys):
     call.session.ears.tap = lambda samples, rate: sounds.append(samples)
     if by_keys:
         for key in "4821#" + "4821" * 3:  # impatient
-            call.session.press(key)
+            call.session.inbox.press(key)
             await call.waits(0.3)
     else:
         await call.says("it is four eight", then_s=2)
         await call.says("two one.")
-        assert "two" not in str(call.session.captions)
+        assert "two" not in str(call.session.status.captions)
     assert not np.concatenate(sounds).any()
     await call.waits(5)
     assert given == ["4821"] and call.states("unlock_account")[-1] == "completed"
@@ -68,7 +68,7 @@ async def test_a_short_number_is_asked_for_again_and_never_mind_ends_it(call, gi
     await call.says("Unlock account please.")
     await call.waits_for("PIN please?")
     for key in "48#":
-        call.session.press(key)
+        call.session.inbox.press(key)
     await call.waits_for("I need 4 digits. Your PIN please?")
     await call.says("Never mind.")
     await call.waits_for("left it there.")
@@ -81,13 +81,13 @@ async def test_keys_pressed_ahead_count_and_a_hang_up_ends_the_wait(call):
     @call.agent.tool(side_effects=True)
     async def unlock_account(task: Task) -> None:
         """Unlock account."""
-        call.session.press("4")
+        call.session.inbox.press("4")
         while True:
             codes.append(await task.collect_digits("Your PIN please?", 2, secret=True))
 
     await call.says("Unlock account please.")
     await call.waits_for("PIN please?")
-    call.session.press("8")
+    call.session.inbox.press("8")
     await call.waits(4)
     began = call.now
     await call.hang_up()

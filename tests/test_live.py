@@ -76,7 +76,7 @@ async def test_history_is_seeded_and_each_append_does_its_own_job(tmp_path):
         for kind, content in [("thinking", "She is a member."), ("instructions", "Keep answers short.")]:
             await client.send(f"session.{kind}.append", content=content, delegation_id=None, event_id=kind)
             assert (await client.until(f"session.{kind}.appended"))["client_event_id"] == kind
-        assert not session_of(server).busy
+        assert not session_of(server).status.busy
 
         await client.send("session.commentary.append", content="Your parcel left.", delegation_id=None)
         await client.until("antiphon.reply_ended")

@@ -42,7 +42,7 @@ async def exchange(server, caller, text):
     assert await caller.until(lambda: caller.got("face", said.end), 30), caller.events
     await caller.quiet(0.5)
     [slot] = server.exchange.slots.values()
-    assert await caller.until(lambda: not slot.session.busy, 30)
+    assert await caller.until(lambda: not slot.session.status.busy, 30)
     return caller.text("reply", said.end)
 
 

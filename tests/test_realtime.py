@@ -107,7 +107,7 @@ async def test_with_manual_turns_only_a_commit_and_then_a_request_get_a_reply(tm
         await say(client, "On Sunday?")
         await client.send("input_audio_buffer.commit")
         await client.until("conversation.item.input_audio_transcription.completed")
-        assert history(server) == [("user", "Is it open? On Sunday?")] and not session_of(server).busy
+        assert history(server) == [("user", "Is it open? On Sunday?")] and not session_of(server).status.busy
 
         await client.send("response.create", response={"metadata": {"for": "me"}})
         response = (await client.until("response.done"))["response"]
@@ -196,7 +196,7 @@ async def test_a_pending_function_leaves_the_conversation_alive_and_its_result_w
         output = {"type": "function_call_output", "call_id": call["call_id"], "output": "nine"}
         await client.send("conversation.item.create", item=output)
         await client.until("conversation.item.done")
-        assert "nine" in history(server)[-1][1] and not session_of(server).busy
+        assert "nine" in history(server)[-1][1] and not session_of(server).status.busy
         await client.send("response.create")
         assert (await client.until("response.output_text.done"))["text"] == "The result is nine."
         refused = await client.error("conversation.item.create", item=output | {"call_id": "other"})

@@ -138,3 +138,9 @@ def test_a_failed_download_names_the_setting_and_the_model(tmp_path, monkeypatch
 
     assert "asr.model: 'openai/whisper-base' is not a folder, and downloading it" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_hub_timeout_of_years_does_not_overflow_a_download(monkeypatch):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1500000000")
+    asked = "from antiphon.models.hub import constants; print(constants.HF_HUB_ETAG_TIMEOUT)"
+    assert int(subprocess.check_output([sys.executable, "-c", asked])) * 1000 < 2**31  # as poll() takes it

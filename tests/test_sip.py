@@ -166,7 +166,7 @@ async def test_hold_outlasts_the_timeout_and_nothing_is_said_until_it_ends(tmp_p
     async with line(tmp_path, peer_timeout_s=1.5) as (server, phone):
         await phone.invite()
         assert "a=recvonly" in (await phone.invite(phone.sdp("sendonly"))).text
-        session_of(server).respond()
+        session_of(server).inbox.respond()
         for _ in range(10):
             phone.reply(await phone.expect("OPTIONS"), 200)
         assert (await phone.invite(phone.sdp(types="18"))).kind == "488 INVITE" and not audible(phone)

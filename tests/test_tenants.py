@@ -64,7 +64,7 @@ async def test_no_route_lets_one_tenant_see_join_resume_or_end_anothers_call(sto
         as_holder(server, acme) as owner,
         as_holder(server, globex) as other,
     ):
-        await call.sends("antiphon.resumable")
+        await call.send("antiphon.resumable")
         handle = (await call.until("antiphon.resumable"))["handle"]
         await test_live.say(call, "Nightjar?")
         await call.until("antiphon.reply_ended")

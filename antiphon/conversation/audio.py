@@ -29,7 +29,7 @@ def loudness(samples: Samples) -> float:
 
 
 def from_pcm16(data: bytes) -> Samples:
-    return np.multiply(np.frombuffer(data, "<i2"), 1 / 32768, dtype=np.float32)
+    return np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)
 
 
 def to_pcm16(samples: Samples) -> bytes:

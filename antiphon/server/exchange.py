@@ -214,7 +214,7 @@ class Exchange:
             self.spawn(self._wind_up(slot, event.why or event.reason))
 
     async def _wind_up(self, slot: Slot, reason: str) -> None:
-        await slot.session.desk.close(self.settings.reasoner.finish_within_s)
+        await slot.session.desk.jobs.close(self.settings.reasoner.finish_within_s)
         slot.account.ended = reason
         self.keeper.hurry()
         if (tab := slot.meter.tab).spans:

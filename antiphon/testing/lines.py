@@ -142,7 +142,7 @@ async def over_webrtc(url: str, session: Json | None = None, key: str = "none") 
             resampler, track = av.AudioResampler("flt", "stereo", RATE), peer.getReceivers()[0].track
             while track:
                 for frame in resampler.resample(await track.recv()):  # type: ignore[arg-type]
-                    caller.on_audio(frame.to_ndarray()[0, ::2], paced=True)
+                    caller.on_audio(frame.to_ndarray()[0, ::2].astype(np.float32), paced=True)
 
         async with running(listen()):
             await _begun(caller, "antiphon.subscribed")

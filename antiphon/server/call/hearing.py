@@ -50,6 +50,11 @@ class Hearing:
         if self.floor.caller is Caller.PAUSING:
             self._carry_out([Command.DRAFT])
 
+    def note(self, text: str) -> None:
+        """Tell the talker something, silently."""
+        self._memory.messages.append(Message("note", text))
+        self.redraft()
+
     def release(self) -> None:
         self._carry_out(self.floor.release())
 
@@ -78,8 +83,8 @@ class Hearing:
         for command in commands:
             match command, self.turn:
                 case Command.LISTEN, _:
-                    self.turn = Turn(self._listener.open(), self._now_ms(), audio_ms=self._audio_ms)
-                    self._desk.caller_quiet.clear()
+                    self.turn = Turn(self._listener.open(), self._now_ms(), audio_ms=self.audio_ms)
+                    self._desk.jobs.caller_quiet.clear()
                 case Command.PAUSE, _:
                     self._voice.unpaused.clear()
                 case Command.RESUME, _:
@@ -100,12 +105,12 @@ class Hearing:
                     self._drop_work()
                     self._close(turn)
                     if turn.announced:
-                        self._emit(events.TurnDiscarded(turn.message.id, self._audio_ms))
+                        self._emit(events.TurnDiscarded(turn.message.id, self.audio_ms))
         if self.turn and self._speaker.state is Agent.QUIET:
             self._give_floor(self.turn)
 
     @property
-    def _audio_ms(self) -> int:
+    def audio_ms(self) -> int:
         return self._ears.position * 1000 // RATE
 
     def _give_floor(self, turn: Turn) -> None:
@@ -140,13 +145,13 @@ class Hearing:
         if text := turn.message.text:
             self._listener.was_the_caller(turn.utterance)
             self._emit(
-                events.Transcript(turn.message.id, text, turn.start_ms, turn.end_ms, self._audio_ms, turn.language)
+                events.Transcript(turn.message.id, text, turn.start_ms, turn.end_ms, self.audio_ms, turn.language)
             )
         turn.committed.set()
 
     def _close(self, turn: Turn) -> None:
         self.turn = None
-        self._desk.caller_quiet.set()
+        self._desk.jobs.caller_quiet.set()
         turn.closed.set()
 
     async def _read_partial(self, turn: Turn) -> None:

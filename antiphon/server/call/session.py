@@ -11,10 +11,8 @@ from antiphon.conversation.announcement import Announcement, Uninterruptible
 from antiphon.conversation.audio import FRAME_S, RATE, Resampler, Samples
 from antiphon.conversation.floor import LONGEST_TURN, Caller
 from antiphon.conversation.floor import Agent as AgentState
-from antiphon.conversation.history import Message
-from antiphon.delegation import intents
 from antiphon.delegation.agent import Agent
-from antiphon.delegation.board import TELL_RESULT, Board, Line
+from antiphon.delegation.board import Board, Line
 from antiphon.delegation.desk import Desk
 from antiphon.delegation.reasoner import Reasoner
 from antiphon.delegation.router import Router
@@ -26,19 +24,18 @@ from antiphon.models.protocols import Models, Tokens
 from antiphon.server.call.answering import Answering
 from antiphon.server.call.ears import MOST_AHEAD_S, Ears, Frame
 from antiphon.server.call.hearing import Hearing
+from antiphon.server.call.inbox import Inbox
 from antiphon.server.call.listener import Listener
 from antiphon.server.call.lulls import Lulls
 from antiphon.server.call.nods import Nods
 from antiphon.server.call.options import Options
 from antiphon.server.call.speaker import Speaker
+from antiphon.server.call.status import Status
 from antiphon.server.call.talker import Talker
 from antiphon.server.call.voice import Voice
 from antiphon.settings import Settings
 
-MOST_ADDED = 5000  # messages from the client in one call
-MOST_WAITING = 32  # things to say
 DOUBTFUL_S = 30  # for a client to answer a request that it may not have got
-MOST_JOINED = 3  # earlier messages that count as part of one request
 log = logging.getLogger(__name__)
 
 
@@ -63,22 +60,19 @@ class Session:
         self._listener = Listener(models.asr, lambda: self.talker.language)
         self._voice = Voice(self.emit, self.now_ms)
         self._speaker = Speaker(self.talker, self._voice, self.emit, self.desk.board.announcements.appendleft)
-        self._hearing = Hearing(
-            self.ears,
-            Answering(self._listener, self.talker, self._speaker, self.desk, models.talker, self.emit, self.now_ms),
-        )
+        parts = Answering(self._listener, self.talker, self._speaker, self.desk, models.talker, self.emit, self.now_ms)
+        self._hearing = Hearing(self.ears, parts)
         self._lulls = Lulls(settings.turns, self.close)
         self._nods = Nods(self.talker, self.emit)
+        self.status = Status(parts, self._hearing)
+        self.inbox = Inbox(parts, self._hearing, self._lulls, agent.greeting or "", self.status.show)
         self.keypad = self.desk.board.keypad
-        self.keypad.typed = self._answer_keys
+        self.keypad.typed = lambda keys: None if self.closed else self.inbox.answer_keys(keys)
         self.keypad.speaking = lambda: bool(self._hearing.turn) or self._speaker.state is not AgentState.QUIET
         self.ears.private = lambda: self.keypad.hiding or bool(self._hearing.turn and self._hearing.turn.for_a_tool)
 
         self._offered: list[Tool] = []
         self._clock: asyncio.Task[None] | None = None
-        self._shown: dict[type, events.Event] = {events.StatusChanged: events.StatusChanged("idle")}
-        self._unanswered: list[Message] = []  # the caller's, since the agent last spoke
-        self._added = 0
         self._missed: list[events.Event] | None = None  # while held: requests that the client has yet to get
         for picture in (picture for message in options.history for picture in message.pictures):
             self.desk.reasoner.see(picture)
@@ -114,34 +108,12 @@ class Session:
     def instructions(self) -> str:
         return self.options.instructions or self._agent.instructions
 
-    @property
-    def busy(self) -> bool:
-        """Whether anything more will come unprompted."""
-        answer_due = self._hearing.turn and self._hearing.turn.announced and self.options.answers
-        return bool(answer_due) or self._speaker.state is not AgentState.QUIET or self.desk.busy
-
-    @property
-    def has_unanswered(self) -> bool:
-        return bool(self._unanswered)
-
-    @property
-    def captions(self) -> list[tuple[str, str]]:
-        """Who said what of late, up to the word being spoken."""
-        turn, reply = self._hearing.turn, self._voice.reply
-        lines: list[tuple[str, str]] = [
-            (one.role, one.text) for one in self.memory.messages[-20:] if one.role != "note"
-        ]
-        lines += [("assistant", reply.playout.heard())] if reply else []
-        if turn and turn.announced and turn.utterance and not turn.for_a_tool:
-            lines.append(("user", turn.utterance.latest.text))
-        return [line for line in lines if line[1]]
-
     def start(self) -> None:
         self._began = self._loop.time()
         self._clock = asyncio.create_task(self._run())
         self._speaker.in_background(self._warm())
         if self._agent.greeting and self.options.greets and not self.options.history:
-            self.announce(Announcement(self._agent.greeting, fleeting=True))
+            self.inbox.announce(Announcement(self._agent.greeting, fleeting=True))
 
     def hold(self, unheard_s: float) -> None:
         """The caller was cut off this long ago. Tasks go on, and nothing is said until they are back."""
@@ -158,7 +130,7 @@ class Session:
 
     def resume(self) -> None:
         missed, self._missed, self.ears.muted = self._missed or [], None, False
-        self._shown = {events.StatusChanged: events.StatusChanged("idle")}
+        self.status.forget()
         self._lulls.caller_spoke()
         self._clock = asyncio.create_task(self._run())
         for event in missed:  # once the door has opened
@@ -175,29 +147,6 @@ class Session:
     def hear(self, samples: Samples, rate: int = RATE) -> None:
         if not self.closed:
             self.ears.hear(samples, rate)
-
-    def press(self, key: str) -> None:
-        """A key stops the agent, as speech would. A hash only ends a number, whose answer may have begun."""
-        self._lulls.caller_spoke()
-        if key != "#" and self._speaker.state is AgentState.ANSWERING:
-            self._speaker.stop()
-        self.keypad.press(key)
-
-    def answer_text(self, text: str) -> None:
-        """A whole turn in writing. It stops the agent, as speech would."""
-        if self.keypad.listening:
-            return self.keypad.hear(text)
-        self._speaker.stop()
-        message, now_ms = Message("user", text), self.now_ms()
-        self.add(message)
-        self.emit(events.Transcript(message.id, text, now_ms, now_ms, self.ears.position * 1000 // RATE, ""))
-        self._hearing.answer(message, earlier="")
-        self._show_state()
-
-    def _answer_keys(self, keys: str) -> None:
-        if keys and self.options.answers and not self.closed:
-            self.memory.messages.append(message := Message("user", keys))
-            self._hearing.answer(message, earlier="")
 
     async def end_turn(self) -> None:
         """The caller's turn is over. Returns once it has been committed, or found to hold no words."""
@@ -219,57 +168,7 @@ class Session:
         self._hearing.abandon()
 
     def note(self, text: str) -> None:
-        """Tell the talker something, silently."""
-        self.memory.messages.append(Message("note", text))
-        self._hearing.redraft()
-
-    def add(self, message: Message) -> None:
-        """The client's own addition to the history. It starts no reply."""
-        self._added += 1
-        if self._added > MOST_ADDED:
-            raise ClientError("too_many_items", f"A client may add at most {MOST_ADDED} items to a call.")
-        for picture in message.pictures:
-            self.desk.reasoner.see(picture)
-        message.text = message.text or "What is in this picture?" * bool(message.pictures)
-        message.pictures = ()
-        self.memory.messages.append(message)
-        if message.role == "user":
-            self._lulls.caller_spoke()
-        if message.role != "note":
-            self._unanswered = [*self._unanswered[-MOST_JOINED:], message] if message.role == "user" else []
-        self._hearing.redraft()
-
-    def announce(self, announcement: Announcement) -> None:
-        if len(self.desk.board.announcements) >= MOST_WAITING:
-            raise ClientError("too_much_to_say", f"{MOST_WAITING} things are already waiting to be said.")
-        self.desk.board.announcements.append(announcement)
-
-    def prompt(self, instruction: str) -> None:
-        """Act on an instruction now, if it is one to say something."""
-        if intents.calls_for_speech(instruction):
-            self.announce(Announcement(cue=instruction, interrupts=True))
-
-    def respond(self, cue: str = "") -> None:
-        """The client asks for speech: an answer, the results that it has given, or whatever comes next."""
-        board = self.desk.board
-        asked = [message for message in self._unanswered if message.text and message in self.memory.messages]
-        self._unanswered = []
-        results, board.on_request = board.on_request, []
-        if cue:
-            self.note(cue)
-        if asked:
-            self._hearing.answer(asked[-1], earlier=" ".join(message.text for message in asked[:-1]))
-        else:
-            if len(results) == 1 and not cue:
-                announcement = results[0]
-            elif results:
-                announcement = Announcement(cue=TELL_RESULT, kind="result")
-            else:
-                greeting = self._agent.greeting if len(self.memory.prompt()) == 1 else None
-                announcement = Announcement(greeting or "", fleeting=True, kind="answer")
-            quiet = self._speaker.state is AgentState.QUIET
-            self._speaker.announce(announcement) if quiet else self.announce(announcement)
-        self._show_state()
+        self._hearing.note(text)
 
     def interrupt(self) -> None:
         """Stop the reply, as speech would. Tasks go on."""
@@ -308,8 +207,7 @@ class Session:
             self._lulls.step(quiet=False, working=False)
         if isinstance(event, events.Transcript):
             self._lulls.caller_spoke()
-            spoken = None if self.options.answers else self.memory.find(event.turn_id)
-            self._unanswered = [*self._unanswered[-MOST_JOINED:], spoken] if spoken else []
+            self.inbox.heard(event.turn_id)
         for listener in self.listeners:
             listener(event)
 
@@ -330,7 +228,7 @@ class Session:
         if self.turns.listening_sounds:
             self._nods.step(self._hearing.floor, self._hearing.turn)
         self._take_initiative()
-        self._show_state()
+        self.status.show()
 
     def _take_initiative(self) -> None:
         """Say what is due, if the floor allows."""
@@ -339,15 +237,3 @@ class Session:
         may_speak = not turn and (quiet or (self._speaker.state is AgentState.ANSWERING and self._voice.reply))
         if may_speak and (due := self.desk.next_announcement(self._lulls.quiet_s, not quiet) or self._lulls.due()):
             self._speaker.announce(due)
-
-    def _show_state(self) -> None:
-        busy, reply = self._speaker.state is not AgentState.QUIET, self._voice.reply
-        audible = reply and reply.playout.position and self._voice.unpaused.is_set()
-        holder: events.Holder = (
-            "agent" if audible else "caller" if self._hearing.turn else "thinking" if busy else "nobody"
-        )
-        status = events.StatusChanged("in_progress" if self.busy else "idle")
-        for event in (events.FloorChanged(holder), status):
-            if self._shown.get(type(event)) != event:
-                self._shown[type(event)] = event
-                self.emit(event)

@@ -151,5 +151,5 @@ def _live(slot: Slot) -> Row:
         "occupied_ms": tab.occupied_ms,
         "connected": slot.meter.connected,
         "tasks": [entry.task.name for entry in slot.session.desk.board.running],
-        "captions": [{"role": role, "text": text} for role, text in slot.session.captions[-CAPTIONS:]],
+        "captions": [{"role": role, "text": text} for role, text in slot.session.status.captions[-CAPTIONS:]],
     }

@@ -134,7 +134,7 @@ class Errand:
                 if not self._machine.is_set():
                     session.configure(replace(session.options, answers=True))
                     purpose = f"I'm calling to {self._order.goal.rstrip('.')}."
-                    session.announce(Announcement(Uninterruptible(f"{DISCLOSURE} {purpose}")))
+                    session.inbox.announce(Announcement(Uninterruptible(f"{DISCLOSURE} {purpose}")))
                 await asyncio.Future()
         session.dismiss("I have to go now. Goodbye.", then=session.close)
 

@@ -25,7 +25,7 @@ def transfer_tool(session: Session, transfer: Callable[[Json], Awaitable[None]])
     async def run(task: Task) -> None:
         told = asyncio.Event()
         session.listeners.append(lambda event: told.set() if isinstance(event, Closed) else None)
-        session.announce(Announcement(Uninterruptible("I'm putting you through to a person now."), then=told.set))
+        session.inbox.announce(Announcement(Uninterruptible("I'm putting you through to a person now."), then=told.set))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(told.wait(), SAY_S)
         try:

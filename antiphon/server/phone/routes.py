@@ -52,7 +52,7 @@ def control(switchboard: Switchboard, access: Access) -> APIRouter:
         dialect.has_track = True
         dialect.session.configure(options)
         for message in options.history:
-            dialect.session.add(message)
+            dialect.session.inbox.add(message)
         switchboard.ringing(dialect.slot).set_result(dialect)
         return Response()
 

@@ -132,7 +132,7 @@ class _Stream:
             case {"event": "media", "media": media}:
                 self._session.hear(FORMAT.decode(parse(_Media, media).payload), FORMAT.rate)
             case {"event": "dtmf", "dtmf": key}:
-                self._session.press(parse(_Key, key).digit)
+                self._session.inbox.press(parse(_Key, key).digit)
             case {"event": "mark", "mark": {"name": name}}:
                 self._heard += name == self._reply_id
             case {"event": "stop"}:

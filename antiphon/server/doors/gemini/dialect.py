@@ -73,14 +73,14 @@ class Gemini(Dialect):
                 if self._active or not self._manual:
                     session.hear(samples, audio.rate)
         if given.text:
-            session.add(Message("user", _limited(given.text)))
+            session.inbox.add(Message("user", _limited(given.text)))
             if not self._active:
-                session.respond()
+                session.inbox.respond()
         if given.activity_end is not None:
             self._active, self._idle = False, False
             await session.end_turn()
-            if session.has_unanswered:
-                session.respond()
+            if session.inbox.unanswered:
+                session.inbox.respond()
             else:
                 self._idle_if_so()
         elif given.audio_stream_end and not self._manual:
@@ -88,11 +88,11 @@ class Gemini(Dialect):
 
     async def _client_content(self, given: shapes.ClientContent) -> None:
         for turn in given.turns:
-            self.session.add(await self._message(turn))
+            self.session.inbox.add(await self._message(turn))
             await asyncio.sleep(0)
         if given.turn_complete and not self._seeding:
             self.session.interrupt()
-            self.session.respond()
+            self.session.inbox.respond()
         self._seeding = self._seeding and not given.turn_complete
 
     async def _message(self, turn: shapes.Content) -> Message:
@@ -189,7 +189,7 @@ class Gemini(Dialect):
 
     def _idle_if_so(self) -> None:
         """The SDK's loop ends only on IDLE, so it is owed even when nothing was said."""
-        if not self._idle and not self.session.busy:
+        if not self._idle and not self.session.status.busy:
             self._turn_complete(idle=True)
 
     def _turn_complete(self, idle: bool) -> None:

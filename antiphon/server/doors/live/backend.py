@@ -38,7 +38,7 @@ class Backend:
             raise ClientError("missing_function_call_output", problem)
         self._open(new=not continuing)
         self._awaited = "result" if continuing else "answer"
-        self._session.respond()
+        self._session.inbox.respond()
 
     def translate(self, happened: events.Event) -> None:
         match happened:

@@ -101,7 +101,7 @@ class Live(Dialect):
                 within_s = session.settings.resume_within_s
                 return event("antiphon.resumable", handle=self.slot.make_resumable(), within_s=within_s)
             case "antiphon.text":
-                session.answer_text(parse(shapes.Typed, fields).text)
+                session.inbox.answer_text(parse(shapes.Typed, fields).text)
                 return event("antiphon.text")
             case "antiphon.end_turn":
                 await session.end_turn()
@@ -124,11 +124,11 @@ class Live(Dialect):
         if kind == "instructions":
             instructions = self._overrides.instructions(f"{session.instructions}\n{given.content}")
             session.configure(replace(session.options, instructions=instructions))
-            session.prompt(given.content)
+            session.inbox.prompt(given.content)
         elif kind == "thinking":
-            session.add(Message("note", given.content))
+            session.inbox.add(Message("note", given.content))
         else:
-            session.announce(Announcement(given.content, kind="result"))
+            session.inbox.announce(Announcement(given.content, kind="result"))
             if entry and entry.running:
                 board.answer(entry, given.content, "silent")
 
@@ -151,7 +151,7 @@ class Live(Dialect):
             text = given.output if isinstance(given.output, str) else " ".join(part.text for part in given.output)
             backend.output(given.call_id, text)
         else:
-            self.session.add(parse(shapes.MessageItem, item).message(self._overrides))
+            self.session.inbox.add(parse(shapes.MessageItem, item).message(self._overrides))
 
     def translate(self, happened: events.Event) -> None:
         match happened:

@@ -87,7 +87,7 @@ class Realtime(Dialect):
         self._cancel()
         await self.session.end_turn()
         if self._items.last_id == before:  # it held no words, but the client awaits its item
-            self.session.add(message := Message("user", "", id=new_id("item")))
+            self.session.inbox.add(message := Message("user", "", id=new_id("item")))
             self._heard(message.id, "", 0)
 
     async def _respond(self, params: shapes.ResponseParams) -> None:
@@ -106,7 +106,7 @@ class Realtime(Dialect):
             self._cancel()
         self._asked = (config, params.metadata)
         self._open_response()
-        self.session.respond(params.instructions or "")
+        self.session.inbox.respond(params.instructions or "")
 
     def _stop_if_speaking(self, item_id: str) -> None:
         if self._response and self._response.reply and self._response.reply["id"] == item_id:
@@ -148,7 +148,7 @@ class Realtime(Dialect):
                 response.audio(happened)
             case events.ReplyEnded() if response:
                 response.end_reply(happened)
-                if happened.interrupted or response.has_calls or not self.session.desk.planning:
+                if happened.interrupted or response.has_calls or not self.session.desk.jobs.planning:
                     self._close_response("cancelled" if happened.interrupted else "completed")
             case events.ToolsRequested(tasks=tasks):
                 response = self._open_response()

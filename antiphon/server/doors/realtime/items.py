@@ -43,7 +43,7 @@ class Items:
             self._item(after, "previous_item_id")
         message = await self._message(given.item)
         message.id = item_id
-        self._session.add(message)
+        self._session.inbox.add(message)
         index = None if after is None else 0 if after not in self._order else self._order.index(after) + 1
         if index is not None and index < len(self._order):
             memory = self._session.memory

@@ -194,7 +194,7 @@ class SipCall:
                 dialect.drop()
 
         session, media, self._dialect = dialect.session, self._media, dialect
-        media.hear, media.press, media.alive = hear, session.press, dialect.alive
+        media.hear, media.press, media.alive = hear, session.inbox.press, dialect.alive
         session.keypad.sender = media.send_keys
         session.listeners.append(play)
         dialect.connect()
