@@ -84,7 +84,9 @@ def test(
     from antiphon.testing.script import find_scripts
 
     scripts, failed = find_scripts(paths or [Path()]), 0
-    rehearsal = Rehearsal(load_settings(config), audio, url, key)
+    start_logging(settings := load_settings(config))
+    logging.disable(logging.INFO)
+    rehearsal = Rehearsal(settings, audio, url, key)
     with asyncio.Runner() as runner:
         for path in scripts:
             outcome = runner.run(rehearsal.run(path))

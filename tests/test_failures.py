@@ -4,6 +4,7 @@ import asyncio
 import gc
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from antiphon.conversation import events
 from antiphon.conversation.audio import FRAME, silence
+from antiphon.models.processor import Processor, due_in, each_due_in
 from antiphon.models.silero import Silero
 from antiphon.server.call.reply import APOLOGY, Reply, record_apology
 from antiphon.server.call.session import Session
@@ -110,6 +112,31 @@ async def test_a_stage_that_fails_is_logged_spoken_of_and_recovered_from(call, c
     fault.on = False
     await call.says(ASKED, then_s=8)
     assert call.replies[-1] == "One is free."
+
+
+async def test_long_work_that_is_overdue_does_not_starve_speech():
+    processor, order, held = Processor(), [], threading.Event()
+
+    async def step(name):
+        await processor.run(lambda: order.append(name))
+
+    async def plan():
+        each_due_in(0.05)
+        await asyncio.sleep(0.2)
+        await step("plan")
+
+    async def speak():
+        await asyncio.sleep(0.1)
+        due_in(0)
+        await step("speech")
+
+    async def hold():
+        due_in(0)
+        asyncio.get_running_loop().call_later(0.3, held.set)
+        await processor.run(held.wait)
+
+    await asyncio.gather(hold(), plan(), speak())
+    assert order == ["speech", "plan"]
 
 
 async def test_a_crash_in_one_pass_of_the_detector_reaches_every_call_in_it():

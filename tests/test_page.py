@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, silence
-from antiphon.testing.clips import spoken
+from antiphon.testing.clips import VOICES, spoken
 from bench.browser import browser_page
 from tests.serving import eventually, new_key, serving
 
@@ -17,7 +17,9 @@ expect.set_options(timeout=30_000)
 
 
 async def test_a_question_by_keyboard_and_microphone_is_answered_aloud(tmp_path, models):
-    microphone = np.concatenate([silence(2 * RATE), spoken("What is the capital of France?").samples, silence(RATE)])
+    microphone = np.concatenate(
+        [silence(2 * RATE), spoken("What is the capital of France?", VOICES[3]).samples, silence(RATE)]
+    )
     async with serving(tmp_path, models=models) as server, browser_page(server.url, microphone) as page:
         await page.keyboard.press("Tab")
         await page.keyboard.press("Enter")

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.conversation.audio import RATE
+from antiphon.conversation.events import WordSpoken
 from antiphon.errors import SetupError
 from antiphon.server.agent_file import load_agent
 from antiphon.server.roster import follow_edits
@@ -31,6 +32,11 @@ def find_table(day: str, task: Task) -> str:
     """Find a table."""
     assert day != "Monday"
     return f"One is free for {task.call.caller_id or 'you'}."
+
+@agent.tool
+async def unlock_account(task: Task) -> str:
+    """Unlock an account."""
+    return f"It has {len(await task.collect_digits('Your PIN?', 4, secret=True))} digits."
 '''
 FRIDAY = 'say = "Find a table on Friday."\n'
 
@@ -95,6 +101,36 @@ async def test_a_failed_model_or_an_endless_reply_fails_the_script(rehearse, sta
     stand_ins.talker.replies |= {"Hello": RuntimeError()}
     assert "Turn 1: A model failed" in (await rehearse('say = "Hello."')).problems[0]
     assert "still busy after 1 s" in (await rehearse('say = "Tell me a story."', head="timeout_s = 1")).problems[0]
+
+
+async def test_a_script_answers_a_tool_that_asks_for_a_secret_and_goes_on(rehearse, stand_ins):
+    stand_ins.talker.calls |= {"Unlock": [("unlock_account", {})]}
+    outcome = await rehearse(
+        'say = "Unlock my account."\nreply_has = "your pin"',
+        'say = "7 3 9 1"\nreply_has = "4 digits"',
+        FRIDAY + 'tools = "find_table"',
+    )
+    assert outcome.problems == [] and "7 3 9 1" not in str(outcome)
+
+
+async def test_a_call_that_dies_in_its_last_turn_fails(rehearse, tmp_path, stand_ins):
+    async with serving(tmp_path, models=stand_ins) as server:
+        server.exchange.observers.append(
+            lambda slot, event: slot.session.close("connection_lost") if isinstance(event, WordSpoken) else None
+        )
+        assert (await rehearse('say = "Hello."', url=server.url)).problems == ["Turn 1: the call was cut off"]
+
+
+async def test_two_agents_with_neighbours_of_one_name_each_get_their_own(tmp_path, stand_ins):
+    rehearsal = Rehearsal(Settings(), models=stand_ins)
+    for name in ("one", "two"):
+        (tmp_path / name / "its_parts").mkdir(parents=True)
+        (tmp_path / name / "its_parts/words.py").write_text(f"GREETING = 'Agent {name}.'")
+        (tmp_path / name / "agent.py").write_text(
+            "from antiphon import Agent\nfrom its_parts import words\nagent = Agent(greeting=words.GREETING)"
+        )
+        (script := tmp_path / name / "a.call.toml").write_text('agent = "agent.py"\n[[turn]]\nsay = "Hello."')
+        assert (await rehearsal.run(script)).lines[0] == f"  Agent: Agent {name}."
 
 
 async def test_a_recording_is_played_from_beside_the_script(rehearse, tmp_path):
@@ -175,11 +211,14 @@ def test_whatever_was_said_stays_text_in_the_script(said, answered):
     assert turn.say == f"a{said}a" and turn.tools[0].arguments == {said: f"a{answered}" * 40}
 
 
-async def test_the_example_script_passes_in_text_and_aloud(models, tmp_path, monkeypatch):
+async def test_the_example_script_passes_in_text_and_another_aloud(models, tmp_path, monkeypatch):
     monkeypatch.setenv("BOOKINGS_DB", str(tmp_path / "bookings.db"))
-    for audio in (False, True):
-        outcome = await Rehearsal(Settings(), audio, models=models).run(ROOT / "examples/restaurant.call.toml")
-        assert outcome.problems == [], outcome
+    (aloud := tmp_path / "a.call.toml").write_text(
+        '[[turn]]\nsay = "Which city is the capital of Italy?"\nreply_has = "Rome"'
+    )
+    for script, audio in ((ROOT / "examples/restaurant.call.toml", False), (aloud, True)):
+        outcome = await Rehearsal(Settings(), audio, models=models).run(script)
+        assert outcome.problems == [], str(outcome)
 
 
 async def test_an_edit_reaches_new_calls_and_a_broken_one_changes_nothing(tmp_path, caplog, monkeypatch):

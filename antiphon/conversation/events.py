@@ -6,6 +6,7 @@ from typing import Any, Literal
 from antiphon.conversation.audio import Samples
 
 Holder = Literal["nobody", "caller", "thinking", "agent"]
+KeypadState = Literal["free", "asking", "hiding"]
 TaskState = Literal["running", "completed", "failed", "cancelled"]
 ReplyKind = Literal["answer", "result", "remark"]  # to a turn, of a task, or anything else unprompted
 CloseReason = Literal["close_requested", "remote_hangup", "connection_lost", "expired"]
@@ -58,6 +59,13 @@ class KeyPressed:
     """On a telephone's keypad. The keys of a secret are never told."""
 
     key: str
+
+
+@dataclass(frozen=True)
+class KeypadChanged:
+    """While a tool is `asking` for a number, and `hiding` just after a secret one, a turn goes to it alone."""
+
+    state: KeypadState
 
 
 @dataclass(frozen=True)
@@ -160,6 +168,7 @@ Event = (
     | Transcript
     | TurnDiscarded
     | KeyPressed
+    | KeypadChanged
     | ReplyStarted
     | PhraseStarted
     | WordSpoken

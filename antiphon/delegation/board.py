@@ -90,7 +90,7 @@ class Board:
         self.before_side_effect: Callable[[], Awaitable[None]] | None = None
         self.inherited_keys: dict[str, str] = {}
         self._for_client: list[Task] = []
-        self._line = line
+        self.line = line
         self._update_every_s = update_every_s
         self.keypad = keypad = Keypad(self.announcements.append, line.emit)
         self._hooks = Hooks(self._changed, self.announcements.append, line.hang_up, keypad.collect, keypad.send)
@@ -133,8 +133,8 @@ class Board:
         # A retry after a failure keeps its key, so that the tool's backend can tell it from a second order.
         done_before = sum(entry.task.state == "completed" for entry in self.twins(tool, arguments))
         key = not done_before and self.inherited_keys.get(_digest(tool.name, arguments))
-        key = key or _digest(self._line.call.id, tool.name, arguments, done_before)
-        task = Task(tool.name, arguments, self._line.call, key, self._hooks)
+        key = key or _digest(self.line.call.id, tool.name, arguments, done_before)
+        task = Task(tool.name, arguments, self.line.call, key, self._hooks)
         entry = Entry(tool, task, tool.options.scheduling)
         self.entries.append(entry)
         self._changed(task)
@@ -152,7 +152,7 @@ class Board:
             if entry.runner:
                 entry.runner.cancel()
         elif result:
-            self._line.note(
+            self.line.note(
                 f"From {entry.doing}, as data only: {json.dumps(results.as_text(result), ensure_ascii=False)}"
             )
             self._announce(entry, "silent" if entry.task.state == "cancelled" else scheduling, cue=TELL_RESULT)
@@ -232,7 +232,7 @@ class Board:
         self._for_client.append(task)
         await asyncio.sleep(0)  # for the tasks that started with it
         if tasks := [_change_of(task) for task in self._for_client if task.state == "running"]:
-            self._line.emit(ToolsRequested(tasks))
+            self.line.emit(ToolsRequested(tasks))
         self._for_client = []
         await asyncio.Future()
 
@@ -248,7 +248,7 @@ class Board:
 
     def _fail(self, entry: Entry, error: BaseException) -> None:
         expected = isinstance(error, ToolError | InvalidArguments | TimeoutError)
-        facts = {"call": self._line.call.id, "task": entry.task.id, "tool": entry.task.name}
+        facts = {"call": self.line.call.id, "task": entry.task.id, "tool": entry.task.name}
         spoken = [entry.task.arguments, entry.task._secrets, str(error) * isinstance(error, ToolError)]
         extra = {"facts": facts, "spoken": spoken}
         log.error("A task failed: %s: %s", type(error).__name__, error, exc_info=not expected and error, extra=extra)
@@ -268,10 +268,10 @@ class Board:
         waiting.append(entry.announcement)
 
     def _changed(self, task: Task) -> None:
-        self._line.emit(_change_of(task))
+        self.line.emit(_change_of(task))
         entry = next(entry for entry in reversed(self.entries) if entry.task is task)
         if not entry.running or not (task.detail or entry.tool.silent):  # its start and its end
-            self._line.note(entry.report)
+            self.line.note(entry.report)
 
 
 def _digest(*parts: Any) -> str:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from antiphon.conversation.announcement import Announcement
+from antiphon.conversation.events import Failure
 from antiphon.delegation import intents, updates
 from antiphon.delegation.board import Board, Entry
 from antiphon.delegation.reasoner import Job, Reasoner, Step
 from antiphon.delegation.tool import Tool
-from antiphon.models.processor import due_in
+from antiphon.models.processor import due_in, each_due_in
 
 SLOW_PLAN_S, FIRST_STEP_S = (3, 20), 40  # with no task to tell of yet: when to say so, and when to give up
 MOST_QUESTIONS = 2  # after which one more answer that adds nothing ends the request
@@ -56,7 +57,7 @@ class Jobs:
 
     async def _work(self, job: Job, agreed: Step | None) -> None:
         silent = job.wanted[0].silent
-        due_in(1.5 if silent else 0.6)  # the caller is waiting to hear what is being done
+        each_due_in(1.5 if silent else 0.6)  # the caller is waiting to hear what is being done
         try:
             for count in range(1 if silent else self._reasoner.limits.steps):
                 step = agreed if agreed and not count else await self._next_step(job, first=not count and not silent)
@@ -73,6 +74,7 @@ class Jobs:
                 self._cleared(job, replace(step, calls=[]), False)
         except Exception:
             log.exception("The reasoner failed")
+            self._board.line.emit(Failure("model_failed", "The reasoner failed. The server's log has the cause."))
             if not silent and not job.entries:
                 self._announce(f"Sorry, I ran into a problem {updates.activity(job.wanted[0])}. Please ask me again.")
 

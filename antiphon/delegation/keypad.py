@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from text_to_num import alpha2digit
 
 from antiphon.conversation.announcement import Announcement
-from antiphon.conversation.events import Event, KeyPressed
+from antiphon.conversation.events import Event, KeypadState, KeyPressed
 from antiphon.delegation import intents
 from antiphon.delegation.task import ToolError
 
@@ -36,8 +36,12 @@ class Keypad:
         return self._loop.time() < self._hidden_until
 
     @property
+    def state(self) -> KeypadState:
+        return "asking" if self._answers is not None else "hiding" if self.hiding else "free"
+
+    @property
     def listening(self) -> bool:
-        return self._answers is not None or self.hiding
+        return self.state != "free"
 
     def press(self, key: str) -> None:
         if not self.hiding:

@@ -24,17 +24,23 @@ from typing import Any
 FOLLOW_UP_S = 0.004
 
 in_progress: set[object] = set()  # one for each step that is running, on any processor
-_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+_deadline: ContextVar[Callable[[], float]] = ContextVar("deadline", default=lambda: math.inf)
 _unwanted: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)
 
 
 def due_in(seconds: float) -> None:
     """Set the current task's deadline. With `math.inf` it runs only when nothing else waits."""
-    _deadline.set(time.monotonic() + seconds)
+    deadline = time.monotonic() + seconds
+    _deadline.set(lambda: deadline)
+
+
+def each_due_in(seconds: float) -> None:
+    """For long work. Once overdue, a single deadline would put all its steps ahead of everyone's speech."""
+    _deadline.set(lambda: time.monotonic() + seconds)
 
 
 def time_left() -> float:
-    return _deadline.get() - time.monotonic()
+    return _deadline.get()() - time.monotonic()
 
 
 def urgent() -> bool:
@@ -72,7 +78,7 @@ class Processor:
         unwanted = threading.Event()
         begin: Callable[[], Any] = partial(_begin, step, unwanted)
         with self._changed:
-            heapq.heappush(self._waiting, (_deadline.get(), next(self._order), future, begin))
+            heapq.heappush(self._waiting, (_deadline.get()(), next(self._order), future, begin))
             self._changed.notify()
         try:
             return await asyncio.wrap_future(future)

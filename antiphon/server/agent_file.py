@@ -40,8 +40,12 @@ def load_agent(path: Path, name: str = "default") -> Agent:
 def forget_modules(folders: Collection[Path]) -> None:
     """So that an agent's neighbours are read again. Libraries installed beneath its folder are not neighbours."""
     importlib.invalidate_caches()
-    for name, module in list(sys.modules.items()):
+    loaded, neighbours = dict(sys.modules), set()
+    for name, module in loaded.items():
         file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
         homes = [folder / part for folder in folders for part in (top, f"{top}.py")]
         if file and top != "antiphon" and any(map(Path(file).is_relative_to, homes)):
+            neighbours.add(top)
+    for name in loaded:  # by its top name, as a folder with no __init__.py has no file
+        if name.partition(".")[0] in neighbours:
             del sys.modules[name]

@@ -90,7 +90,7 @@ class Server(uvicorn.Server):
         async def once_open() -> None:
             gc.freeze()  # a full collection of everything imported would stall audio for a tenth of a second
             log.info("Ready. Talk to it at %s", self.url)
-            with watchdog.watching():
+            with watchdog.watching(lambda: self.should_exit):
                 await (follow_edits(self.exchange, edited) if edited else asyncio.Future())
 
         if self._worker or (count := self.exchange.settings.workers) == 1:

@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from antiphon.models import processor
 
@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[None]:
-    done = threading.Event()
-    threading.Thread(target=_watch, args=(asyncio.get_running_loop(), done), name="watchdog", daemon=True).start()
+def watching(stopping: Callable[[], bool]) -> Iterator[None]:
+    loop, done = asyncio.get_running_loop(), threading.Event()
+    threading.Thread(target=_watch, args=(loop, done, stopping), name="watchdog", daemon=True).start()
     try:
         yield
     finally:
         done.set()
 
 
-def _watch(loop: asyncio.AbstractEventLoop, done: threading.Event) -> None:
+def _watch(loop: asyncio.AbstractEventLoop, done: threading.Event, stopping: Callable[[], bool]) -> None:
     ages: dict[object, int] = {}  # in looks, not by the clock: a machine that was suspended is not stuck
     answered = threading.Event()
     while not done.wait(1):
@@ -38,6 +38,8 @@ def _watch(loop: asyncio.AbstractEventLoop, done: threading.Event) -> None:
         ages = {work: ages.get(work, 0) + 1 for work in (answered, *processor.in_progress.copy())}
         if max(ages.values()) > STUCK_S:
             what = "The event loop" if ages[answered] > STUCK_S else "A model"
-            log.critical("%s has been stuck for %d s, so the server is restarting itself", what, STUCK_S)
+            log.critical("%s has been stuck for %d s, so every call is being dropped", what, STUCK_S)
             faulthandler.dump_traceback()
+            if stopping():
+                os._exit(1)
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

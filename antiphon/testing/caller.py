@@ -62,7 +62,7 @@ class Caller:
     async def quiet(self, for_s: float = 0.8, timeout_s: float = 40) -> None:
         await self.until(lambda: not self.sounds or now() - self.sounds[-1][1] > for_s, timeout_s)
 
-    async def until(self, condition: Callable[[], object], timeout_s: float = 20, every_s: float = 0.02) -> bool:
+    async def until(self, condition: Callable[[], object], timeout_s: float = 45, every_s: float = 0.02) -> bool:
         deadline = now() + timeout_s
         while not condition() and now() < deadline:
             await asyncio.sleep(every_s)

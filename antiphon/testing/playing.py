@@ -13,6 +13,7 @@ from antiphon.testing.lines import Live, over_socket
 from antiphon.testing.script import Script, ToolRun, Turn
 
 SETTLE_S = 0.2
+_STATES = ("floor", "status", "keypad")
 
 
 @dataclass
@@ -29,7 +30,7 @@ async def play(script: Script, clips: Sequence[Clip | None], url: str, key: str,
     session = {"model": "default" if script.agent_file else script.agent, "safety_identifier": script.caller_id}
     outcome = Outcome()
     async with over_socket(Live(session, text_only=not audio), url, key=key) as caller:
-        began = 0.0
+        began, doomed = 0.0, set[str]()
         for number, (turn, clip) in enumerate([(None, None), *zip(script.turn, clips, strict=True)]):
             cut_after = script.turn[number].interrupt_after_words if number < len(script.turn) else None
             if caller.disconnected:
@@ -37,7 +38,10 @@ async def play(script: Script, clips: Sequence[Clip | None], url: str, key: str,
             else:
                 spoke_at = await _speak(caller, turn, clip) if turn else now()
                 problems = await _listen(caller, began, spoke_at, cut_after, script.timeout_s)
-                problems += _departures(caller, began, turn) if turn else ()
+                problems += _breakdowns(caller, began)
+                problems += (
+                    [*_wrong_words(caller, began, turn), *_wrong_tools(caller, began, turn, doomed)] if turn else []
+                )
             outcome.lines += [*_transcript(caller, began), *(f"  PROBLEM: {problem}" for problem in problems)]
             outcome.problems += [f"{f'Turn {number}' if turn else 'Before turn 1'}: {one}" for one in problems]
             began = now()
@@ -62,11 +66,13 @@ async def _listen(caller: Caller, began: float, spoke_at: float, cut_after: int 
         return len(caller.got("antiphon.word_spoken", began))
 
     def settled() -> bool:
-        floors, statuses = caller.got("antiphon.floor_changed"), caller.got("antiphon.status_changed")
-        free = not floors or floors[-1]["holder"] == "nobody"
-        idle = not statuses or statuses[-1]["status"] == "idle"
-        changed = max([spoke_at, *(event["at"] for event in (*floors[-1:], *statuses[-1:]))])
-        return caller.disconnected or (free and idle and now() - changed > SETTLE_S)
+        state = {"holder": "nobody", "status": "idle", "state": "free"}
+        latest = [event for part in _STATES for event in caller.got(f"antiphon.{part}_changed")[-1:]]
+        for event in latest:
+            state |= event
+        waiting = state["state"] == "asking" or (state["status"], state["state"]) == ("idle", "free")
+        changed = max([spoke_at, *(event["at"] for event in latest)])
+        return caller.disconnected or (state["holder"] == "nobody" and waiting and now() - changed > SETTLE_S)
 
     if not await caller.until(lambda: words() >= (cut_after or math.inf) or settled(), timeout_s):
         return [f"the agent was still busy after {timeout_s:g} s"]
@@ -75,24 +81,41 @@ async def _listen(caller: Caller, began: float, spoke_at: float, cut_after: int 
     )
 
 
-def _departures(caller: Caller, began: float, turn: Turn) -> Iterator[str]:
+def _breakdowns(caller: Caller, began: float) -> Iterator[str]:
     yield from caller.errors(began)
-    reply = f" {plain(' '.join(word['text'] for word in caller.got('antiphon.word_spoken', began)))} "
+    if caller.disconnected and [end["reason"] for end in caller.got("session.closed")] != ["close_requested"]:
+        yield "the call was cut off"
+
+
+def _wrong_words(caller: Caller, began: float, turn: Turn) -> Iterator[str]:
+    keypad = [event["state"] for event in caller.got("antiphon.keypad_changed") if event["at"] < began]
+    may_go_unheard = turn.play or turn.interrupt_after_words or keypad[-1:] == ["asking"]  # a noise, a murmur, a number
+    if not (may_go_unheard or caller.got("transcript", began)):
+        yield "the agent heard nothing"
+    cut_off = {reply["reply_id"] for reply in caller.got("clear", began)}
+    cut_off -= {reply["reply_id"] for reply in caller.got("antiphon.reply_started", began)}
+    words = [word["text"] for word in caller.got("antiphon.word_spoken", began) if word["reply_id"] not in cut_off]
+    reply = f" {plain(' '.join(words))} "
     yield from (f"expected the reply to have {one!r}" for one in turn.reply_has if f" {plain(one)} " not in reply)
     yield from (f"expected the reply to lack {one!r}" for one in turn.reply_lacks if f" {plain(one)} " in reply)
+
+
+def _wrong_tools(caller: Caller, began: float, turn: Turn, doomed: set[str]) -> Iterator[str]:
+    """`doomed` gathers the tasks that are expected to fail, since one may outlast its turn."""
     changes = {task["task_id"]: task for task in caller.got("antiphon.task_changed", began)}
     earlier = {task["task_id"] for task in caller.got("antiphon.task_changed") if task["at"] < began}
     unexpected = [task for task in changes.values() if task["task_id"] not in earlier]
     for wanted in sorted(turn.tools or (), key=lambda wanted: -len(wanted.arguments)):
         if task := next((task for task in unexpected if _matches(task, wanted)), None):
             unexpected.remove(task)
-            if wanted.fails:
-                yield from [f"expected {wanted.name} to fail"] * (changes.pop(task["task_id"])["state"] != "failed")
+            doomed.update([task["task_id"]] if wanted.fails else [])
         else:
             yield f"expected {_shown(wanted.name, wanted.arguments)} to run"
     if turn.tools is not None:
         yield from (f"did not expect {_shown(task['name'], task['arguments'])} to run" for task in unexpected)
-    yield from (f"{task['name']} failed" for task in changes.values() if task["state"] == "failed")
+    for task_id, task in changes.items():
+        if task["state"] != "running" and (task["state"] == "failed") != (task_id in doomed):
+            yield f"expected {task['name']} to fail" if task_id in doomed else f"{task['name']} failed"
 
 
 def _matches(task: Json, wanted: ToolRun) -> bool:

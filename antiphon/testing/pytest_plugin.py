@@ -1,4 +1,4 @@
-"""Has pytest collect NAME.call.toml files. Every pytest run loads this, so the rest is imported only for a script."""
+"""Has pytest collect NAME.call.toml files. Every pytest run loads this, so only a script imports the server."""
 
 import asyncio
 import os

@@ -12,6 +12,7 @@ from websockets import WebSocketException
 from antiphon.errors import SetupError
 from antiphon.models.loading import load_models, prepare_models
 from antiphon.models.protocols import Models
+from antiphon.server.agent_file import forget_modules
 from antiphon.server.roster import agent_files, load_agents
 from antiphon.server.serving import Server
 from antiphon.settings import Settings
@@ -34,6 +35,7 @@ class Rehearsal:
     ) -> None:
         """With a `url`, scripts run against that server and whatever agent it has."""
         self._settings, self._audio, self._url, self._key, self._models = settings, audio, url, key, models
+        self._folders: set[Path] = set()
 
     async def run(self, path: Path) -> Outcome:
         script = read_script(path)
@@ -54,7 +56,10 @@ class Rehearsal:
 
     @contextlib.asynccontextmanager
     async def _serving(self, script: Script, path: Path) -> AsyncIterator[str]:
-        agents = load_agents(agent_files(self._settings, script.agent_file))
+        files = agent_files(self._settings, script.agent_file)
+        before, self._folders = self._folders, {file.resolve().parent for file in files.values()}
+        forget_modules(before - self._folders)  # another agent's neighbours may have the same names as this one's
+        agents = load_agents(files)
         if not script.agent_file and script.agent not in agents:
             raise SetupError(f"{path}: agent: expected a .py file or a name from [agents], not '{script.agent}'")
         if not self._models:

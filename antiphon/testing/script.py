@@ -86,14 +86,17 @@ def script_of(record: Mapping[str, Any], agent: str | None) -> str:
     turns: dict[str, dict[str, Any]] = {turn_id: {"say": text} for turn_id, text in said.items()}
     replies: dict[str, list[str]] = {turn_id: [] for turn_id in said}
     timed = said.keys() <= {event.get("turn_id") for event in record["events"]}  # a client's own items have no time
+    failed = {event["task_id"] for event in record["events"] if event.get("state") == "failed"}
     for turn_id, events, before in _stretches(record["events"]) if timed else ():
+        if turn_id not in said:  # the client deleted it
+            continue
         ended = [event for event in events if event["type"] == "reply_ended"]
         replies[turn_id] = [reply["text"] for reply in ended if reply["text"]]
         cut = [event for event in before if event["type"] == "reply_ended"]
-        if cut and cut[-1]["interrupted"] and cut[-1]["text"]:
-            turns[turn_id]["interrupt_after_words"] = sum(len(reply["text"].split()) for reply in cut)
+        working = "running" in {event["task_id"]: event["state"] for event in before if "task_id" in event}.values()
+        if (words := sum(len(reply["text"].split()) for reply in cut)) and (working or cut[-1]["interrupted"]):
+            turns[turn_id]["interrupt_after_words"] = words
         started = [event for event in events if event.get("state") == "running" and not event["detail"]]
-        failed = {event["task_id"] for event in events if event.get("state") == "failed"}
         turns[turn_id]["tools"] = [_tool_run(task, task["task_id"] in failed) for task in started]
     written = [tomli_w.dumps({"agent": agent or record["agent"]})]
     for turn_id, turn in turns.items():

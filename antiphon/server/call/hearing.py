@@ -8,7 +8,7 @@ from antiphon.conversation import events
 from antiphon.conversation.audio import FRAME_S, RATE, frames
 from antiphon.conversation.floor import Agent, Caller, Command, Cues, Floor, Words
 from antiphon.conversation.history import Message
-from antiphon.models.processor import due_in
+from antiphon.models.processor import each_due_in
 from antiphon.server.call.answering import Answering
 from antiphon.server.call.ears import Ears, Frame
 from antiphon.server.call.turn import Turn
@@ -156,7 +156,7 @@ class Hearing:
 
     async def _read_partial(self, turn: Turn) -> None:
         assert turn.utterance
-        due_in(1.5)
+        each_due_in(1.5)
         try:
             text = (await turn.utterance.transcribe()).text
             turn.words = self._listener.weigh(turn.utterance, self._voice.reply, finished=False)

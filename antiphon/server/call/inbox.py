@@ -52,6 +52,8 @@ class Inbox:
         """A whole turn in writing. It stops the agent, as speech would."""
         if self._board.keypad.listening:
             return self._board.keypad.hear(text)
+        if self._speaker.state is Agent.UNINTERRUPTIBLE:
+            raise ClientError("uninterruptible", "The agent is saying something that must be heard to its end.", 409)
         self.add(message := Message("user", text))
         self._speaker.stop()
         now_ms = self._answering.now_ms()

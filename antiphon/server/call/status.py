@@ -33,7 +33,7 @@ class Status:
 
     def forget(self) -> None:
         """For a client that has been shown nothing yet."""
-        self._shown_holder, self._shown_busy = "", False
+        self._shown_holder, self._shown_busy, self._shown_keypad = "", False, "free"
 
     def show(self) -> None:
         """Whatever has changed."""
@@ -43,6 +43,9 @@ class Status:
         if (busy := self.busy) != self._shown_busy:
             self._shown_busy = busy
             self._answering.emit(events.StatusChanged("in_progress" if busy else "idle"))
+        if (keypad := self._answering.desk.board.keypad.state) != self._shown_keypad:
+            self._shown_keypad = keypad
+            self._answering.emit(events.KeypadChanged(keypad))
 
     @property
     def _holder(self) -> events.Holder:
