@@ -44,7 +44,7 @@ class Soak:
 
     async def long_call(self, url: str) -> None:
         async with over_pcm(url) as caller:
-            began = time.time()
+            began = time.time() - (now() - caller.picked_up)
             while now() < self.until:
                 await asyncio.gather(self.turn(caller, self.chance.choice(self.clips)), asyncio.sleep(LONG_CALL_TURN_S))
                 await caller.quiet(1.5)
@@ -55,7 +55,7 @@ class Soak:
         for name, door in itertools.takewhile(lambda _: now() < self.until, itertools.cycle(doors.items())):
             await asyncio.sleep(2)
             async with door() as caller:
-                began = time.time()
+                began = time.time() - (now() - caller.picked_up)
                 for act in self.chance.choices(["questions", "barge-ins", "slow tools"], k=self.chance.randint(1, 3)):
                     await self.turn(caller, slow_request if act == "slow tools" else self.chance.choice(self.clips))
                     if act == "barge-ins":

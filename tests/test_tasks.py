@@ -421,3 +421,21 @@ def test_a_status_keeps_a_topics_whole_clause_and_puts_no_full_stop_inside_its_s
 
     assert topic == "your request: whether you should charge your customers by the minute or by the call"
     assert updates._spoken("Is it open on Friday?") == "Is it open on Friday"
+
+
+async def test_the_tools_prompts_are_cached_even_when_a_greeting_cuts_that_short(call):
+    call.agent.greeting, warmed = "Hello.", []
+
+    @call.agent.tool
+    async def find_table(day: str) -> str:
+        """Find a table."""
+
+    async def warm(messages, tools=(), keep=False):
+        await asyncio.sleep(1)
+        warmed.extend(tool.name for tool in tools)
+
+    call.llm.warm = warm
+    await call.waits(6)
+    await call.says("Who are you?", then_s=8)
+
+    assert warmed == ["find_table"]

@@ -48,16 +48,19 @@ class Exchange:
         self._background: set[asyncio.Task[None]] = set()
 
     async def open_with(self, models: Models) -> None:
-        """Cache the agents' prompts, so that the first turn is as quick as any other, then take calls."""
+        await self.warm(models)
+        for voice in models.voices.values():
+            await record_apology(voice)
+        self.models = models
+
+    async def warm(self, models: Models) -> None:
+        """Cache the agents' prompts, so that the first turn is as quick as any other."""
         due_in(0)
         sessions = [Session(Call("warm-up"), models, self.settings, agent, Options()) for agent in self.agents.values()]
         for session in reversed(sessions):
             await session.desk.warm_router()
             await session.memory.tidy()
-        for voice in models.voices.values():
-            await record_apology(voice)
         due_in(math.inf)
-        self.models = models
 
     async def admit(
         self, tenant: str, agent: str | None, options: Options, setup: Row | None = None, parent: str | None = None

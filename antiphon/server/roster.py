@@ -71,6 +71,8 @@ async def follow_edits(exchange: Exchange, files: Mapping[str, Path]) -> None:
                 exchange.agents = await stack.enter_async_context(equipped(exchange.settings, bare))
                 versions.append(stack)
                 log.info("Reloaded. New calls get the edited agent.")
+                if exchange.models:
+                    await exchange.warm(exchange.models)
             except SetupError as error:
                 log.error("Not reloaded, so the last working agent stays: %s", error)
             while len(versions) > 1 and not exchange.keeper.accounts:

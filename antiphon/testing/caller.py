@@ -40,7 +40,7 @@ class Caller:
         self.disconnected = False
         self._echo_gain, self._echo_delay_s = echo_gain, echo_delay_s
         self._ahead = silence(0)  # what the microphone will pick up, from `_captured` on
-        self._captured = self.played_to = now()
+        self._captured = self.played_to = self.picked_up = now()
         self._mid_reply = False
 
     def mix(self, samples: Samples, at: float) -> None:
@@ -85,7 +85,7 @@ class Caller:
         return packet
 
     def pick_up(self) -> None:
-        self._captured = now()
+        self._captured = self.picked_up = now()
 
     def on_audio(self, samples: Samples, paced: bool = False) -> None:
         self.underruns += self._mid_reply and not paced and now() > self.played_to + 0.005

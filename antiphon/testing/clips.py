@@ -3,16 +3,13 @@
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
 
 from antiphon.conversation.audio import RATE, Samples, silence
-from antiphon.models.hub import prepare
-from antiphon.models.loading import recipes
-from antiphon.models.piper import Piper
-from antiphon.models.processor import Processor
 from antiphon.settings import Settings, TtsSettings
 
 VOICES = ("en_US-john-medium", "en_US-kristin-medium", "en_US-bryce-medium", "en_GB-cori-high")
@@ -59,7 +56,13 @@ def spoken(text: str, voice: str = VOICES[0], pause_s: float = 0.5, models_dir: 
 
 
 @cache
-def _voice(name: str, models_dir: Path | None) -> Piper:
+def _voice(name: str, models_dir: Path | None) -> Any:
+    # A typed script against a running server needs none of these, and they take seconds.
+    from antiphon.models.hub import prepare
+    from antiphon.models.loading import recipes
+    from antiphon.models.piper import Piper
+    from antiphon.models.processor import Processor
+
     settings = Settings(tts=TtsSettings(voices=[name]))
     recipe, models_dir = recipes(settings)[name], models_dir or settings.models_dir
     prepare([recipe], models_dir)

@@ -10,11 +10,8 @@ from soundfile import SoundFileError
 from websockets import WebSocketException
 
 from antiphon.errors import SetupError
-from antiphon.models.loading import load_models, prepare_models
 from antiphon.models.protocols import Models
 from antiphon.server.agent_file import forget_modules
-from antiphon.server.roster import agent_files, load_agents
-from antiphon.server.serving import Server
 from antiphon.settings import Settings
 from antiphon.testing.clips import Clip, recorded, spoken
 from antiphon.testing.playing import Outcome, play
@@ -56,6 +53,10 @@ class Rehearsal:
 
     @contextlib.asynccontextmanager
     async def _serving(self, script: Script, path: Path) -> AsyncIterator[str]:
+        from antiphon.models.loading import load_models, prepare_models
+        from antiphon.server.roster import agent_files, load_agents
+        from antiphon.server.serving import Server
+
         files = agent_files(self._settings, script.agent_file)
         before, self._folders = self._folders, {file.resolve().parent for file in files.values()}
         forget_modules(before - self._folders)  # another agent's neighbours may have the same names as this one's

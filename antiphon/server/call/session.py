@@ -60,6 +60,7 @@ class Session:
         self._listener = Listener(models.asr, lambda: self.talker.language)
         self._voice = Voice(self.emit, self.now_ms)
         self._speaker = Speaker(self.talker, self._voice, self.emit, self.desk.board.announcements.appendleft)
+        self._speaker.prepare = self._warm
         parts = Answering(self._listener, self.talker, self._speaker, self.desk, models.talker, self.emit, self.now_ms)
         self._hearing = Hearing(self.ears, parts)
         self._lulls = Lulls(settings.turns, self.close)
@@ -92,7 +93,7 @@ class Session:
         own = [tool for tool in self._agent.tools if tool.takes_request]
         tools = (*self._agent.tools, *options.tools, *own) if options.uses_tools else ()
         desk.tools = list({tool.name: tool for tool in (*self._offered, *tools)}.values())
-        desk.required = options.required_tools
+        desk.required, self._tools_cold = options.required_tools, True
         desk.reasoner.depth = options.depth or self.settings.reasoner.depth
         desk.reasoner.instructions = options.reasoner_instructions
         if self._clock and not self.closed:
@@ -138,8 +139,10 @@ class Session:
 
     async def _warm(self) -> None:
         await self.memory.tidy()
-        await self.desk.warm_router()
-        await self.desk.reasoner.warm(self.desk.tools)
+        if self._tools_cold:  # a reply may have cut the last try short
+            await self.desk.warm_router()
+            await self.desk.reasoner.warm(self.desk.tools)
+            self._tools_cold = False
 
     def now_ms(self) -> int:
         return round((self._loop.time() - self._began) * 1000)

@@ -27,6 +27,7 @@ class Speaker:
         self, talker: Talker, voice: Voice, emit: Callable[[Event], None], retry: Callable[[Announcement], None]
     ) -> None:
         self.voice = voice
+        self.prepare = talker.memory.tidy  # for the next turn, after each reply
         self._talker, self._emit, self._retry = talker, emit, retry
         self._activity: asyncio.Task[None] | None = None
         self._announcing: Announcement | None = None
@@ -54,7 +55,7 @@ class Speaker:
         await self.voice.play(reply, kind, on_first_sound)
         if reply.failure:
             self._emit(Failure("model_failed", "A model failed during this reply. The server's log has the cause."))
-        self.in_background(self._talker.memory.tidy())
+        self.in_background(self.prepare())
 
     def stop(self, retry: bool = True) -> bool:
         """Returns whether an answer was stopped before it had really begun."""
