@@ -108,7 +108,7 @@ async def mentions(url: str) -> None:
     for index, (remark, value) in enumerate(MENTIONS.items()):
         async with over_webrtc(url) as caller:
             said = await caller.say(spoken(remark, VOICES[index % len(VOICES)]))
-            await caller.until(lambda: caller.got("antiphon.task_changed"), 12)
+            await caller.until(lambda: caller.got("antiphon.task_changed"))
             saved = [
                 task for task in caller.got("antiphon.task_changed") if value.lower() in str(task["arguments"]).lower()
             ]
