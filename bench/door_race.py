@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from antiphon.testing.clips import Clip
+from antiphon.testing.clips import VOICES, Clip, spoken
 from bench import servers
 from bench.browser import wait_in_browser
 from bench.doors import DOORS
@@ -36,14 +36,15 @@ def main(
         urls = {}
         for door in doors.split(","):  # a server each, so that no door finds another's turn cached
             urls[door] = stack.enter_context(servers.antiphon(*["--sip-port", str(sip_port)] * (door == "sip"))).url
-        for folder in folders:
-            clips = read_clips(folder)[:limit]
+        rows = {folder.name: read_clips(folder)[:limit] for folder in folders}
+        rows["a request for a tool"] = [spoken(f"Set a timer for {n} minutes.", VOICES[3]) for n in range(2, 12)][
+            :limit
+        ]
+        for row, clips in rows.items():
             waits = np.array([[asyncio.run(wait_ms(*to, sip_port, clip)) for to in urls.items()] for clip in clips])
             for door, found in zip(urls, waits.T, strict=True):
                 more = np.percentile(found - waits[:, 0], [25, 50, 75]).round()
-                print(
-                    f"{folder.name}, {door}: p50 {np.median(found):.0f} ms; more on the same clip, by quartile: {more}"
-                )
+                print(f"{row}, {door}: p50 {np.median(found):.0f} ms; more on the same clip, by quartile: {more}")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ async def carry(server: servers.Running, door: Callable[[str], Line], calls: int
             await caller.say(question)
             await asyncio.sleep(TURN_S - question.end_s)
 
+    idle_gb = server.resident_gb
     async with contextlib.AsyncExitStack() as stack:
         callers = [await stack.enter_async_context(door(server.url)) for _ in range(calls)]
         await stack.enter_async_context(running(*map(converse, callers)))
@@ -37,6 +38,7 @@ async def carry(server: servers.Running, door: Callable[[str], Line], calls: int
         began, server_s, own_s = now(), server.loop_cpu_s, time.thread_time()
         await asyncio.sleep(seconds)
         ended, server_s, own_s = now(), server.loop_cpu_s - server_s, time.thread_time() - own_s
+        each_mb = (server.resident_gb - idle_gb) * 1000 / calls
     await asyncio.sleep(1)
     at, late_s = np.fromfile(log).reshape(-1, 2).T
     late_ms = late_s[(began < at) & (at < ended)] * 1000
@@ -44,7 +46,7 @@ async def carry(server: servers.Running, door: Callable[[str], Line], calls: int
         f"frames late by p50 {np.median(late_ms):.0f} ms, p99 {np.percentile(late_ms, 99):.0f}; "
         f"{sum(len(caller.got('face', began)) for caller in callers)} replies, "
         f"{sum(caller.underruns for caller in callers)} gaps; the server's loop {server_s / seconds:.0%} of a core, "
-        f"the callers' {own_s / seconds:.0%}"
+        f"the callers' {own_s / seconds:.0%}; {each_mb:.1f} MB a call"
     )
 
 

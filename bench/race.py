@@ -12,6 +12,7 @@ import numpy as np
 import typer
 from matplotlib.figure import Figure
 
+from antiphon.server.call.reply import APOLOGY
 from antiphon.testing.caller import Caller
 from antiphon.testing.clips import Clip, spoken
 from antiphon.testing.lines import over_pcm
@@ -27,7 +28,7 @@ LONG_PAUSE_S, ANSWER_S = 1, 30
 @dataclass(frozen=True)
 class Result:
     clip: str
-    wait_ms: float | None  # None if unanswered
+    wait_ms: float | None  # None if unanswered, or only apologised for
     cut_in: bool
     long_pause: bool
     transcript: str
@@ -46,13 +47,14 @@ async def take_turn(caller: Caller, clip: Clip, hear_out: bool) -> Result:
     if hear_out and caller.got("reply", said.end):  # a slow talker's gaps are not the end. Pipecat sends no events
         await caller.until(lambda: caller.got("face", said.end), 2 * ANSWER_S)
     await (caller.quiet() if hear_out else asyncio.sleep(0.1))
+    reply = caller.text("reply", said.began)
     return Result(
         clip.name,
-        answered and (answered - said.end) * 1000,
+        None if not answered or reply.startswith(APOLOGY[:20]) else (answered - said.end) * 1000,
         cut_in,
         clip.longest_pause_s >= LONG_PAUSE_S,
         caller.text("transcript", said.began),
-        caller.text("reply", said.began),
+        reply,
         0 if cut_in else caller.underruns - underruns,
     )
 

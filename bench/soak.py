@@ -15,6 +15,7 @@ import httpx2
 import numpy as np
 import typer
 
+from antiphon.server.call.reply import APOLOGY
 from antiphon.testing.caller import Caller, now
 from antiphon.testing.clips import VOICES, Clip, spoken
 from antiphon.testing.lines import Line, over_pcm
@@ -41,6 +42,7 @@ class Soak:
         if not await caller.sound_after(said.end + 0.3, ANSWER_S):
             self.counts["unanswered"] += 1
             print("unanswered:", clip.name, repr(caller.text("transcript", said.began)), flush=True)
+        self.counts["apologies"] += APOLOGY[:20] in caller.text("reply", said.began)
 
     async def long_call(self, url: str) -> None:
         async with over_pcm(url) as caller:
