@@ -42,11 +42,14 @@ async def run(url: str, clips: Sequence[Clip], limit: int) -> None:
                 results[besieged].append(await take_turn(callers[index // 2 % limit], clip, hear_out=True))
     for besieged, found in results.items():
         print("besieged" if besieged else "in peace", json.dumps(summary(found)))
+        for result in found:
+            if result.wait_ms is None:
+                print("unanswered:", result)
     print(f"{len(refusals)} refused: p50 {np.median(refusals):.0f} ms, the slowest {max(refusals):.0f}")
 
 
 def main(folder: Path, limit: int = 4, turns: int = 16) -> None:
-    with servers.antiphon(ANTIPHON_MAX_CALLS=str(limit)) as server:
+    with servers.antiphon(ANTIPHON_MAX_CALLS=str(limit), ANTIPHON_TURNS__STILL_THERE_AFTER_S="0") as server:
         asyncio.run(run(server.url, read_clips(folder)[:turns], limit))
 
 

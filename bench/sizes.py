@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from antiphon.testing.caller import Json, now
-from antiphon.testing.clips import VOICES, clip_of, spoken
+from antiphon.testing.clips import VOICES, spoken
 from antiphon.testing.lines import Live, over_socket
 from bench import servers
 from bench.delegation import CAPITALS
@@ -36,10 +36,10 @@ SETTLE_S = 15  # in which the server caches the call's prompts, as it would duri
 
 async def wait_ms(url: str, session: Json, turns: list[str], until: str) -> float:
     """From the end of each turn to the first sound of an answer, or of a result. The median."""
-    waits = []
+    waits, clips = [], [spoken(turn, VOICES[3], pause_s=0.15) for turn in turns]
     async with over_socket(Live(session), url) as caller:
         await asyncio.sleep(SETTLE_S)
-        for clip in [clip_of(spoken(turn, VOICES[3], pause_s=0.15).samples) for turn in turns]:
+        for clip in clips:
             end = (await caller.say(clip)).end
 
             def started(end: float = end) -> list[float]:
