@@ -60,6 +60,8 @@ async def wait_in_browser(url: str, clip: Clip) -> float:
         await page.wait_for_selector("#captions .agent", timeout=60_000)
         await asyncio.sleep(1)
         heard, said = np.array(json.loads(await page.evaluate("JSON.stringify([heard, said])")), "f4")
+        await page.click("#talk")  # or its server would go on replying, and slow whatever is timed next
+        await asyncio.sleep(0.5)
     ours, its = (np.abs(sound[: len(sound) // 80 * 80]).reshape(-1, 80).mean(1) for sound in (clip.samples, said))
     began = np.correlate(np.pad(its, (0, len(ours))), ours - ours.mean()).argmax() * 80  # by their loudness
     ended = began + round(clip.end_s * RATE)

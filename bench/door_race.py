@@ -20,6 +20,7 @@ EVERY_DOOR = ",".join([*DOORS, "sip", "chromium"])
 
 
 async def wait_ms(door: str, url: str, sip_port: int, clip: Clip) -> float:
+    await asyncio.sleep(1)  # for the last door's work to end
     if door == "chromium":
         return await wait_in_browser(url, clip)
     async with over_sip(sip_port) if door == "sip" else DOORS[door](url) as caller:

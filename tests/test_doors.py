@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from dataclasses import replace
 from decimal import Decimal
 
 import httpx2
@@ -19,9 +20,10 @@ from pydantic import TypeAdapter
 from antiphon import Agent
 from antiphon.conversation.audio import RATE, Speech
 from antiphon.server.doors.media import REORDER, Reorderer
+from antiphon.testing.caller import now
 from antiphon.testing.clips import clip_of
 from antiphon.testing.lines import over_pcm, over_webrtc
-from tests.fakes import sound_of
+from tests.fakes import AnyWords, fake_models, sound_of
 from tests.serving import eventually, new_key, serving, usage_of
 
 
@@ -165,6 +167,25 @@ async def test_f22_so_is_a_vanished_webrtc_peer(tmp_path):
         await eventually(lambda: not server.exchange.slots)
 
     assert usage_of(server)[0].occupied_ms < 2000
+
+
+async def test_a_task_that_runs_on_after_a_peer_vanishes_is_billed_until_that_is_noticed(tmp_path):
+    agent = Agent()
+
+    @agent.tool
+    async def opening_hours() -> None:
+        """Find out when we are open on a Sunday."""
+        await asyncio.sleep(60)
+
+    models = replace(fake_models(), asr=AnyWords())
+    async with serving(tmp_path, agent, models, peer_timeout_s=3) as server, over_webrtc(server.url) as caller:
+        await caller.say(clip_of(sound_of("When are you open?")))
+        assert await caller.until(lambda: caller.got("antiphon.task_changed"))
+        await caller.cut()
+        connected_ms = (now() - caller.picked_up) * 1000
+        await eventually(lambda: not server.exchange.keeper.accounts)
+
+    assert connected_ms + 2500 < usage_of(server)[0].occupied_ms < connected_ms + 20_000
 
 
 async def test_f19_no_stun_unless_configured_and_a_dead_server_is_not_waited_out(tmp_path):
