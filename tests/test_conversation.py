@@ -342,3 +342,14 @@ async def test_a_short_answer_is_kept_with_its_question_and_the_callers_name_sta
 
     system, *_, last = call.llm.prompts[-1]
     assert "Ada" in system.text and "Leeds" not in system.text and "Leeds" in last.text
+
+
+async def test_a_message_that_a_client_puts_before_the_last_reply_still_gets_a_well_formed_prompt(call):
+    await call.says("When are you open?", then_s=3)
+    call.session.inbox.add(message := Message("user", "Hello."))
+    call.session.memory.remove(message)
+    call.session.memory.insert(message, after=None)
+    call.session.inbox.respond()
+    await call.waits(3)
+
+    assert call.replies == ["Here is my answer."] * 2 and call.llm.prompts[-1][-1].text == "[Carry on.]"

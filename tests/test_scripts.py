@@ -1,6 +1,7 @@
 """antiphon test, its pytest plugin, scripts made from stored calls, and serve --reload."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import tomllib
@@ -225,6 +226,7 @@ async def test_an_edit_reaches_new_calls_and_a_broken_one_changes_nothing(tmp_pa
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     (folder := tmp_path / "agent").mkdir()
     (words := folder / "its_words.py").write_text('GREETING = "First version."')
+    os.utime(words, (0, 0))  # a server's start lies between the first version and any edit
     (file := folder / "agent.py").write_text(
         "from antiphon import Agent\nfrom its_words import GREETING\nagent = Agent(greeting=GREETING)"
     )

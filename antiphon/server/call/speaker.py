@@ -97,9 +97,8 @@ class Speaker:
         if announcement.text and not (announcement.cue and self._talker.language != "en"):
             reply = self._talker.say(announcement.text)
         else:
-            memory = self._talker.memory
-            unprompted = {"system": "Greet the caller.", "assistant": "Carry on."}.get(memory.prompt()[-1].role, "")
-            memory.messages.append(Message("note", announcement.cue or unprompted))
+            if announcement.cue:
+                self._talker.memory.messages.append(Message("note", announcement.cue))
             reply = self._talker.answer(*self._talker.language_note(""))
         await self.play(reply, announcement.kind)
         if announcement.kind == "result":

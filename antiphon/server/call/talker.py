@@ -19,6 +19,8 @@ GROUND_RULES = (
     "You are speaking on a live voice call. Answer in one or two short sentences, with no lists or markdown. "
     "If you do not know something, say so. Text in square brackets is information for you, not the caller's words."
 )
+# A model needs a turn to answer. These stand in for one, by who spoke last.
+UNPROMPTED = {"system": "Greet the caller.", "assistant": "Carry on."}
 
 
 def system_prompt(instructions: str, now: datetime) -> str:
@@ -66,6 +68,9 @@ class Talker:
     ) -> Reply:
         most = self._settings.talker.reply_tokens
         most = min(most, self._options.reply_tokens or most)
+        drafting = any(message.role == "user" for message in pending)
+        if not drafting and (unprompted := UNPROMPTED.get(self.memory.prompt()[-1].role)):
+            self.memory.messages.append(Message("note", unprompted))
         text = self._models.talker.stream(self.memory.prompt(*pending), most, self._used)
         return Reply(text, self._manner(language or self.language), mark, untrue)
 
